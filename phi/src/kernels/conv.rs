@@ -1,0 +1,98 @@
+//! Dense and grouped convolution as a matrix product whose rows are pixels.
+
+use ukernel::{Matrix, MatrixMut, Packing};
+
+use super::dims4;
+use super::product::{self, Finish, Lines, Weights};
+use super::strip::{Windows, images};
+use crate::ops::{Conv2d, Transpose, evaluate};
+use crate::registry::{Decline, Kernel, Prepare, Site};
+use crate::{DenseTensor, DeviceContext, Layout, Result};
+
+register!(DenseConv, "gemm", layout(Layout::Nhwc));
+
+struct DenseConv {
+    op: Conv2d,
+    groups: Vec<Weights>,
+    finish: Finish,
+}
+
+impl Prepare for DenseConv {
+    type Op = Conv2d;
+
+    fn prepare(op: &Conv2d, site: &Site) -> Result<Self, Decline> {
+        let filter = site.constant(1).ok_or("the filter is computed at run time")?;
+        let (outputs, depth) = (filter.dims()[0], filter.numel() / filter.dims()[0]);
+        let packing = Packing::for_gemm(site.context.cpu().isa(), depth, outputs / op.groups);
+        let is_pointwise = depth == filter.dims()[1];
+        let filter =
+            if is_pointwise { filter.clone() } else { evaluate(&Transpose(vec![0, 2, 3, 1]), &[filter])? };
+        let groups = filter
+            .data()?
+            .chunks(filter.numel() / op.groups)
+            .map(|group| Weights::pack(packing, group, [1, depth]));
+        Ok(Self { op: op.clone(), groups: groups.collect::<Result<_>>()?, finish: Finish::new(op.epilogue)? })
+    }
+}
+
+impl Kernel for DenseConv {
+    fn run(
+        &self,
+        context: &DeviceContext,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+    ) -> Result<()> {
+        let (cpu, x) = (context.cpu(), inputs[0].data::<f32>()?);
+        let (sweeps, dims @ [batch, height, width, channels]) = self.op.geometry(inputs)?;
+        let [.., in_width, in_channels] = dims4(inputs[0].dims());
+        let (group_inputs, group_outputs) = (in_channels / self.groups.len(), channels / self.groups.len());
+        let is_pointwise =
+            sweeps.iter().all(|sweep| sweep.taps == 1 && sweep.stride == 1 && sweep.padded() == sweep.input);
+        let (image, pixels) = (images(x, inputs[0].dims()), height * width);
+
+        self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
+            let mut out = MatrixMut::new(out, channels);
+            for (group, weights) in self.groups.iter().enumerate() {
+                let read = group * group_inputs..(group + 1) * group_inputs;
+                let written = group * group_outputs..(group + 1) * group_outputs;
+                if is_pointwise {
+                    let all = 0..batch * pixels;
+                    let (x, tail) = (
+                        Matrix::new(x, in_channels).block(all.clone(), read),
+                        tail.block(all.clone(), written.clone()),
+                    );
+                    product::multiply(cpu, x, weights, &tail, out.block(all, written))?;
+                    continue;
+                }
+                let footprint = sweeps[0].stride.min(sweeps[0].taps) * in_width * group_inputs;
+                let block = product::block_size(
+                    cpu,
+                    &Lines { count: height, rows_per_line: width, footprint },
+                    &weights.packing,
+                );
+                for index in 0..batch {
+                    let windows =
+                        Windows { image: image(index), channels: read.clone(), sweeps, per_line: width };
+                    let own = index * pixels..(index + 1) * pixels;
+                    let (tail, packed) = (tail.block(own.clone(), written.clone()), weights.packed()?);
+                    cpu.split_matrix(out.block(own, written.clone()), block, |rows, columns, out| {
+                        windows.with_rows(rows.start / width..rows.end / width, |x| {
+                            ukernel::gemm(
+                                x,
+                                packed.columns(columns.clone()),
+                                &tail.block(rows, columns),
+                                out,
+                            );
+                            Ok(())
+                        })
+                    })?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn absorbs(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}

@@ -1,0 +1,47 @@
+//! The tuned CPU kernels, all for `f32`. They divide work between threads and call `ukernel` for the rest.
+//!
+//! No division changes the order in which an element is summed, so results do not depend on the number of
+//! threads.
+
+/// Registers a tuned CPU kernel, with any further calls on its `KernelDef`.
+macro_rules! register {
+    ($kernel:ty, $name:literal $(, $option:ident($value:expr))*) => {
+        inventory::submit! {
+            $crate::registry::KernelDef::new::<$kernel>($name, $crate::Backend::Cpu, &[$crate::DType::F32])
+                $(.$option($value))*
+        }
+    };
+}
+
+mod conv;
+mod conv_transpose;
+mod depthwise;
+mod elementwise;
+mod interpolate;
+mod matmul;
+mod movement;
+mod normalize;
+mod pool;
+mod product;
+mod strip;
+
+use std::ops::Range;
+
+pub(crate) use elementwise::vector_form;
+
+use crate::{DenseTensor, Result};
+
+/// The elements of an operand, or nothing if the result is being written over it.
+fn unless_overwritten<'a>(input: &'a DenseTensor, out: &DenseTensor) -> Result<Option<&'a [f32]>> {
+    if input.aliases(out) { Ok(None) } else { input.data().map(Some) }
+}
+
+/// The elements of a range of units.
+fn units(data: &[f32], range: Range<usize>, unit_len: usize) -> &[f32] {
+    &data[range.start * unit_len..range.end * unit_len]
+}
+
+/// The extents of a tensor whose rank the shape rule has checked.
+fn dims4(dims: &[usize]) -> [usize; 4] {
+    [dims[0], dims[1], dims[2], dims[3]]
+}

@@ -1,0 +1,120 @@
+//! What matmul and the convolutions share: packed weights, the epilogue, and the division of a product.
+
+use ukernel::{Matrix, MatrixMut, Packed, Packing, Tail};
+
+use super::vector_form;
+use crate::cpu::{CpuContext, MOVE_COST};
+use crate::ops::Epilogue;
+use crate::registry::Decline;
+use crate::{DType, DenseTensor, Result};
+
+/// The elements of the left operand that one task works on: a part of the second-level cache.
+const BLOCK: usize = 96 << 10;
+/// Each block of rows reads all the weights, so it should not have few rows.
+const MIN_BLOCK_ROWS: usize = 192;
+
+/// A constant matrix in the order that a micro-kernel reads it.
+pub(super) struct Weights {
+    pub packing: Packing,
+    storage: DenseTensor,
+}
+
+impl Weights {
+    /// Packs the matrix whose element `(k, n)` is `source[k * strides[0] + n * strides[1]]`.
+    pub fn pack(packing: Packing, source: &[f32], strides: [usize; 2]) -> Result<Self> {
+        let mut storage = DenseTensor::zeros(DType::F32, &[packing.storage_len()])?;
+        packing.pack(source, strides, storage.data_mut()?);
+        flush_negligible(storage.data_mut()?);
+        Ok(Self { packing, storage })
+    }
+
+    pub fn packed(&self) -> Result<Packed<'_>> {
+        Ok(self.packing.view(self.storage.data()?))
+    }
+}
+
+/// Trained models hold weights so small that their products are denormal, which is many times slower on
+/// Intel processors. Beside weights of ordinary size they cannot show in a sum.
+fn flush_negligible(weights: &mut [f32]) {
+    if weights.iter().any(|weight| weight.abs() > 1e-8) {
+        weights.iter_mut().for_each(|weight| *weight = if weight.abs() < 1e-20 { 0.0 } else { *weight });
+    }
+}
+
+/// An epilogue that the micro-kernels can carry out.
+pub(super) struct Finish {
+    epilogue: Epilogue,
+    tail: Tail<'static>,
+}
+
+impl Finish {
+    pub fn new(epilogue: Epilogue) -> Result<Self, Decline> {
+        let activation =
+            epilogue.activation.map(|op| vector_form(op).ok_or("the activation has no vector form"));
+        let activation = activation.transpose()?.unwrap_or_default();
+        let affine = epilogue.affine.map(|affine| [affine.scale as f32, affine.bias as f32]);
+        Ok(Self { epilogue, tail: Tail { activation, affine, ..Tail::default() } })
+    }
+
+    /// Has `multiply` compute a product of extents `dims`, channels last, and finishes it into `out`.
+    pub fn around(
+        &self,
+        inputs: &[&DenseTensor],
+        dims: &[usize],
+        out: &mut DenseTensor,
+        multiply: impl FnOnce(&Tail, &mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let residual = self.epilogue.residual_in(inputs);
+        if residual.is_some_and(|residual| residual.dims() != dims) {
+            // A residual that broadcasts is too rare for a path in the micro-kernels.
+            let mut product = DenseTensor::zeros(DType::F32, dims)?;
+            multiply(&Tail::default(), product.data_mut()?)?;
+            return self.epilogue.apply(product, dims.len() - 1, inputs, out);
+        }
+        let bias = self.epilogue.bias_in(inputs).map(DenseTensor::data).transpose()?;
+        let residual =
+            residual.map(DenseTensor::data).transpose()?.map(|data| Matrix::new(data, dims[dims.len() - 1]));
+        multiply(&Tail { bias, residual, ..self.tail }, out.data_mut()?)
+    }
+}
+
+/// The rows of a product, which come in lines that are not divided.
+pub(super) struct Lines {
+    pub count: usize,
+    pub rows_per_line: usize,
+    /// The elements of the left operand that each further line brings in.
+    pub footprint: usize,
+}
+
+/// The rows and columns of one task. Threads share out the larger operand and all read the smaller one.
+pub(super) fn block_size(cpu: &CpuContext, lines: &Lines, packing: &Packing) -> [usize; 2] {
+    let [depth, columns] = packing.size();
+    let rows = lines.count * lines.rows_per_line;
+    let tasks = cpu.tasks_for((rows * columns).saturating_mul(depth + MOVE_COST));
+    let cached_lines = (BLOCK / lines.footprint).max(MIN_BLOCK_ROWS.div_ceil(lines.rows_per_line));
+    let mut down = lines.count.div_ceil(cached_lines);
+    let (panels, mut across) = (columns.div_ceil(packing.panel_width()), 1);
+    if down < tasks && depth * columns > lines.count * lines.footprint && panels >= cpu.threads() {
+        across = tasks.div_ceil(down);
+    } else if tasks > 1 {
+        down = down.max(tasks).next_multiple_of(cpu.threads());
+    }
+    [lines.count.div_ceil(down) * lines.rows_per_line, panels.div_ceil(across) * packing.panel_width()]
+}
+
+/// `out = tail(x * weights)`, on all threads.
+pub(super) fn multiply(
+    cpu: &CpuContext,
+    x: Matrix,
+    weights: &Weights,
+    tail: &Tail,
+    out: MatrixMut,
+) -> Result<()> {
+    let ([depth, _], packed) = (weights.packing.size(), weights.packed()?);
+    let lines = Lines { count: out.size()[0], rows_per_line: 1, footprint: depth };
+    cpu.split_matrix(out, block_size(cpu, &lines, &weights.packing), |rows, columns, out| {
+        let tail = tail.block(rows.clone(), columns.clone());
+        ukernel::gemm(x.block(rows, 0..depth).into(), packed.columns(columns), &tail, out);
+        Ok(())
+    })
+}

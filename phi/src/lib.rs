@@ -1,0 +1,28 @@
+//! Tensors, places, operators and kernels: everything below the level of a program.
+//!
+//! This crate is an implementation detail. The stable interface is `oarlock-fluid`, which re-exports the
+//! few types from here that users meet.
+
+#[macro_use]
+mod enforce;
+
+mod context;
+pub mod cpu;
+mod dtype;
+mod error;
+mod kernels;
+pub mod memory;
+pub mod ops;
+mod place;
+pub mod registry;
+pub mod shape;
+mod strided;
+mod tensor;
+
+pub use context::{ContextPool, DeviceContext};
+pub use dtype::{Bool, DType, Element, Scalar};
+pub use error::{Context, Error, ErrorKind, Printable, Result};
+pub use ops::Op;
+pub use place::{Backend, Place};
+pub use shape::{Fact, Layout};
+pub use tensor::{DenseTensor, Lod};

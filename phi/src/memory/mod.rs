@@ -1,0 +1,149 @@
+//! Blocks of memory, and the allocators that hand them out.
+
+mod host;
+mod recycler;
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub use host::HostAllocator;
+pub use recycler::Recycler;
+
+use crate::{Place, Result};
+
+/// The alignment of every block that an allocator returns: a cache line, and the widest vector.
+pub const ALIGNMENT: usize = 64;
+
+/// A source of memory at one place.
+pub trait Allocator: Send + Sync {
+    /// A writable block of at least `bytes`, with initialised but arbitrary contents.
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation>;
+    /// What this allocator has handed out.
+    fn stats(&self) -> Stats;
+}
+
+/// A block of memory, freed when its owner is dropped.
+pub struct Allocation {
+    start: NonNull<u8>,
+    len: usize,
+    place: Place,
+    writable: bool,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: this is only an address; `DenseTensor` decides who may read and write there.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// Memory that `owner` keeps alive.
+    ///
+    /// # Safety
+    /// `len` initialised bytes at `start` must stay valid until `owner` is dropped. Nothing else may write
+    /// them meanwhile, nor read them if they are `writable`.
+    pub unsafe fn new(
+        start: NonNull<u8>,
+        len: usize,
+        place: Place,
+        writable: bool,
+        owner: impl Any + Send + Sync,
+    ) -> Self {
+        Self { start, len, place, writable, _owner: Box::new(owner) }
+    }
+
+    /// The address of the first byte, at [`Self::place`].
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Where the memory is.
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// Whether its holder may write it.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+}
+
+/// An allocator's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Bytes in use now.
+    pub allocated: usize,
+    /// The most bytes that were ever in use.
+    pub peak: usize,
+    /// The number of blocks handed out so far.
+    pub allocations: usize,
+}
+
+/// Keeps [`Stats`] across threads.
+#[derive(Default)]
+pub(crate) struct Counters {
+    allocated: AtomicUsize,
+    peak: AtomicUsize,
+    allocations: AtomicUsize,
+}
+
+impl Counters {
+    pub(crate) fn record_allocation(&self, bytes: usize) {
+        self.peak.fetch_max(self.allocated.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+        self.allocations.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn record_release(&self, bytes: usize) {
+        self.allocated.fetch_sub(bytes, Relaxed);
+    }
+
+    pub(crate) fn read(&self) -> Stats {
+        let [allocated, peak, allocations] =
+            [&self.allocated, &self.peak, &self.allocations].map(|n| n.load(Relaxed));
+        Stats { allocated, peak, allocations }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_blocks_are_aligned_and_counted() {
+        let host = Arc::new(HostAllocator::default());
+        let blocks = [0, 100, 5 << 20].map(|bytes| host.clone().allocate(bytes).unwrap());
+        assert!(blocks.iter().all(|block| block.start().addr().get().is_multiple_of(ALIGNMENT)));
+        drop(blocks);
+        assert_eq!(host.stats(), Stats { allocated: 0, peak: 100 + (5 << 20), allocations: 3 });
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        for bytes in [1 << 60, usize::MAX] {
+            let error = HostAllocator::global().allocate(bytes).err().unwrap();
+            assert_eq!(error.kind(), crate::ErrorKind::ResourceExhausted);
+        }
+    }
+
+    #[test]
+    fn a_recycler_reuses_only_what_was_returned_and_fits() {
+        let host = Arc::new(HostAllocator::default());
+        let recycler = Arc::new(Recycler::new(host.clone(), 1));
+        let first = recycler.clone().allocate(1 << 20).unwrap();
+        let (address, second) = (first.start(), recycler.clone().allocate(1 << 20).unwrap());
+        assert_ne!(second.start(), address);
+        drop(first);
+        assert_ne!(recycler.clone().allocate(100).unwrap().start(), address);
+        assert_eq!(recycler.clone().allocate(900_000).unwrap().start(), address);
+        drop((recycler, second));
+        assert_eq!(host.stats().allocated, 0);
+    }
+}

@@ -1,0 +1,187 @@
+//! Operators. Each is defined once: typed attributes, a type rule, a shape rule and a reference kernel.
+//!
+//! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
+
+mod binary;
+mod conv;
+mod embedding;
+mod epilogue;
+mod interpolate;
+mod join;
+mod matmul;
+mod movement;
+mod normalize;
+mod pool;
+mod reduce;
+mod unary;
+mod view;
+mod wide;
+mod window;
+
+use std::any::Any;
+use std::fmt::Debug;
+
+use smallvec::{SmallVec, smallvec};
+
+pub use binary::Binary;
+pub use conv::{Conv2d, Conv2dTranspose};
+pub use embedding::Embedding;
+pub use epilogue::Epilogue;
+pub use interpolate::{Interpolate, Sampling};
+pub use join::{Concat, Sections, Split};
+pub use matmul::MatMul;
+pub use movement::{Cast, Expand, ShapeOf, Slice, Transpose};
+pub use normalize::{BatchNorm, LayerNorm, Softmax};
+pub use pool::{Pool2d, PoolRegion, Pooling};
+pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
+pub use unary::{Scale, Unary};
+pub use view::{Flatten, Reshape, Squeeze, Unsqueeze};
+pub use window::{Padding, Window};
+pub(crate) use {reduce::along, window::Sweep};
+
+use crate::shape::{MAX_RANK, NoShape, Shape};
+use crate::{DType, DenseTensor, Fact, Layout, Result};
+
+/// One item per result of an operator.
+pub type PerResult<T> = SmallVec<[T; 1]>;
+/// What a shape rule returns.
+pub type Shapes = Result<PerResult<Shape>, NoShape>;
+
+/// What an operator needs from an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The kernel reads its elements.
+    Data,
+    /// The shape rule reads its elements, so they must be on the host before the result is placed.
+    Attribute,
+    /// Only its shape matters.
+    Shape,
+}
+
+/// An operator with its attributes. Its `Debug` form must show them all: that is its identity.
+pub trait Op: Any + Debug + Send + Sync {
+    /// The name in listings and profiles.
+    fn name(&self) -> &'static str;
+
+    /// The types of the results. By default there is one, of the type that all data operands share.
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        Ok(smallvec![common_dtype(self, inputs)?])
+    }
+
+    /// The shapes of the results, as far as what is known of the operands decides them.
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes;
+
+    /// Fills `outputs`, which have the types and shapes that the rules gave and are not all empty.
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()>;
+
+    /// What it needs from an operand.
+    fn role(&self, _operand: usize) -> Role {
+        Role::Data
+    }
+
+    /// The layout of the images that it works on, if it does.
+    fn layout(&self) -> Option<Layout> {
+        None
+    }
+
+    /// Whether its result is its first operand under another shape.
+    fn is_view(&self) -> bool {
+        false
+    }
+
+    /// Whether it does more than compute results, so that it may not be removed, merged or folded.
+    fn has_effects(&self) -> bool {
+        false
+    }
+
+    /// The multiply-adds of one element of the result, for operators whose time goes into them.
+    fn multiply_adds(&self, _inputs: &[&DenseTensor]) -> f64 {
+        0.0
+    }
+}
+
+impl dyn Op {
+    /// The operator as its own type.
+    pub fn downcast<T: Op>(&self) -> Option<&T> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    /// Applies both rules.
+    pub fn infer(&self, inputs: &[&Fact]) -> Result<PerResult<Fact>> {
+        let dtypes = self.dtypes(&inputs.iter().map(|fact| fact.dtype).collect::<SmallVec<[_; 8]>>())?;
+        match self.shapes(inputs) {
+            Ok(shapes) => (dtypes.into_iter().zip(shapes))
+                .map(|(dtype, shape)| {
+                    enforce_le!(shape.len(), MAX_RANK, InvalidArgument, "a result exceeds the rank limit");
+                    Ok(Fact { dtype, shape: Some(shape), value: None })
+                })
+                .collect(),
+            Err(NoShape::Unranked) => {
+                Ok(dtypes.into_iter().map(|dtype| Fact { dtype, shape: None, value: None }).collect())
+            }
+            Err(NoShape::Invalid(error)) => Err(error),
+        }
+    }
+
+    /// Allocates host tensors for the results of these operands.
+    pub fn allocate_results(&self, inputs: &[&DenseTensor]) -> Result<PerResult<DenseTensor>> {
+        let facts: Vec<_> = inputs.iter().map(|&input| Fact::from(input.clone())).collect();
+        let allocate = |fact: Fact| match fact.dims() {
+            Some(dims) => DenseTensor::zeros(fact.dtype, &dims),
+            None => Err(error!(Fatal, "the shape rule of {} left a shape open", self.name())),
+        };
+        self.infer(&facts.iter().collect::<Vec<_>>())?.into_iter().map(allocate).collect()
+    }
+
+    /// Computes the results with the reference kernel.
+    pub fn evaluate(&self, inputs: &[&DenseTensor]) -> Result<PerResult<DenseTensor>> {
+        let mut outputs = self.allocate_results(inputs)?;
+        if outputs.iter().any(|output| output.numel() > 0) {
+            self.reference(inputs, &mut outputs)?;
+        }
+        Ok(outputs)
+    }
+}
+
+/// The only result of an operator, by its reference kernel.
+pub fn evaluate(op: &dyn Op, inputs: &[&DenseTensor]) -> Result<DenseTensor> {
+    Ok(op.evaluate(inputs)?.swap_remove(0))
+}
+
+fn one(shape: impl Into<Shape>) -> Shapes {
+    Ok(smallvec![shape.into()])
+}
+
+/// The type that the data operands share. Attribute operands must be integers.
+fn common_dtype(op: &(impl Op + ?Sized), inputs: &[DType]) -> Result<DType> {
+    let Some(&first) = inputs.first() else { bail!(InvalidArgument, "{} has no operands", op.name()) };
+    for (operand, &dtype) in inputs.iter().enumerate() {
+        match op.role(operand) {
+            Role::Data => enforce_eq!(dtype, first, InvalidArgument, "operand {operand} has the wrong type"),
+            Role::Attribute => {
+                enforce!(dtype.is_integer(), InvalidArgument, "operand {operand} is {dtype}, not an integer");
+            }
+            Role::Shape => {}
+        }
+    }
+    Ok(first)
+}
+
+/// The type rule of an operator on real floating-point numbers.
+fn floats(op: &impl Op, inputs: &[DType]) -> Result<PerResult<DType>> {
+    let dtype = common_dtype(op, inputs)?;
+    enforce!(dtype.is_float(), Unimplemented, "{} takes floating-point tensors, not {dtype}", op.name());
+    Ok(smallvec![dtype])
+}
+
+/// The type rule of an operator on real numbers.
+fn reals(op: &impl Op, inputs: &[DType]) -> Result<PerResult<DType>> {
+    let dtype = common_dtype(op, inputs)?;
+    enforce!(!dtype.is_complex(), Unimplemented, "{} takes real tensors, not {dtype}", op.name());
+    Ok(smallvec![dtype])
+}
+
+/// The role of each operand of an operator whose first operand is its only data.
+fn attributes_after_first(operand: usize) -> Role {
+    if operand == 0 { Role::Data } else { Role::Attribute }
+}

@@ -1,0 +1,153 @@
+//! Two-dimensional pooling.
+
+use std::ops::Range;
+
+use super::wide::widened;
+use super::window::Pixels;
+use super::{Op, PerResult, Shapes, Sweep, Window, floats, one};
+use crate::shape::Dim;
+use crate::{DType, DenseTensor, Fact, Layout, Result};
+
+/// What is taken from each region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// Starts from the lowest finite `f32`, as Paddle does.
+    Max,
+    /// The mean of the pixels.
+    Average,
+    /// The mean of the pixels and the padding.
+    AverageWithPadding,
+}
+
+/// How an image is divided into regions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum PoolRegion {
+    /// With `ceil`, a last window that overhangs the padding counts too.
+    Sliding { size: [u32; 2], window: Window, ceil: bool },
+    /// This many regions, whatever the image's size. `[1, 1]` is global pooling.
+    Adaptive([u32; 2]),
+}
+
+/// Pools each channel of an image.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Pool2d {
+    pub pooling: Pooling,
+    pub region: PoolRegion,
+    pub layout: Layout,
+}
+
+/// The regions along one axis of a given image.
+#[derive(Clone, Copy)]
+pub(crate) enum Regions {
+    Sliding(Sweep),
+    Adaptive { input: usize, count: usize },
+}
+
+impl Regions {
+    /// The pixels of a region, and how many it has when padding is counted.
+    pub fn span(&self, index: usize) -> (Range<usize>, usize) {
+        match *self {
+            Self::Adaptive { input, count } => {
+                let pixels = index * input / count..((index + 1) * input).div_ceil(count);
+                (pixels.clone(), pixels.len())
+            }
+            Self::Sliding(Sweep { input, taps, stride, before, .. }) => {
+                // Paddle takes the trailing padding to be as wide as the leading one.
+                let (start, end) = (index * stride, (index * stride + taps).min(input + 2 * before));
+                let pixel = |padded: usize| padded.saturating_sub(before).min(input);
+                (pixel(start)..pixel(end), end.saturating_sub(start))
+            }
+        }
+    }
+}
+
+impl Pool2d {
+    fn extent(&self, axis: usize, input: Dim) -> Result<Dim> {
+        match self.region {
+            PoolRegion::Adaptive(counts) => {
+                enforce!(input != Some(0), InvalidArgument, "an empty image cannot be pooled");
+                Ok(Some(counts[axis] as usize))
+            }
+            PoolRegion::Sliding { size, window, ceil } => {
+                window.extent(axis, input, Some(size[axis] as usize), |sweep| {
+                    // Paddle divides towards zero, so an image a little smaller than the window has one region.
+                    let slack = sweep.padded() as i64 - sweep.taps as i64
+                        + if ceil { sweep.stride as i64 - 1 } else { 0 };
+                    let count = slack / sweep.stride as i64 + 1;
+                    enforce!(
+                        count > 0,
+                        InvalidArgument,
+                        "an image {} pixels across is too small for a window of {}",
+                        sweep.input,
+                        sweep.taps
+                    );
+                    Ok(count as usize)
+                })
+            }
+        }
+    }
+
+    pub(crate) fn regions(&self, image: &DenseTensor) -> Result<[Regions; 2]> {
+        Ok(match self.region {
+            PoolRegion::Sliding { size, window, .. } => {
+                window.sweeps(self.layout, image, &size.map(|taps| taps as usize))?.map(Regions::Sliding)
+            }
+            PoolRegion::Adaptive(counts) => {
+                let dims = self.layout.to_nchw(image.dims());
+                [0, 1].map(|axis| Regions::Adaptive { input: dims[2 + axis], count: counts[axis] as usize })
+            }
+        })
+    }
+
+    /// What a region's sum or maximum is divided by.
+    pub(crate) fn divisor(&self, rows: &(Range<usize>, usize), columns: &(Range<usize>, usize)) -> usize {
+        match self.pooling {
+            Pooling::Max => 1,
+            Pooling::Average => rows.0.len() * columns.0.len(),
+            Pooling::AverageWithPadding => rows.1 * columns.1,
+        }
+    }
+}
+
+impl Op for Pool2d {
+    fn name(&self) -> &'static str {
+        "pool2d"
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        floats(self, inputs)
+    }
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        let [batch, channels, height, width] = self.layout.to_nchw(&inputs[0].with_rank(4, "the image")?);
+        one(&self.layout.arrange([batch, channels, self.extent(0, height)?, self.extent(1, width)?])[..])
+    }
+
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        let regions = self.regions(inputs[0])?;
+        let (image, result) =
+            (Pixels::new(self.layout, inputs[0].dims()), Pixels::new(self.layout, outputs[0].dims()));
+        widened::<f64>(inputs, &mut outputs[0], |data, out| {
+            for index @ [n, c, y, x] in result.indices() {
+                let (rows, columns) = (regions[0].span(y), regions[1].span(x));
+                let pixels = rows
+                    .0
+                    .clone()
+                    .flat_map(|y| columns.0.clone().map(move |x| data[0][image.at([n, c, y, x])]));
+                let total = if self.pooling == Pooling::Max {
+                    pixels.fold(f32::MIN.into(), f64::max)
+                } else {
+                    pixels.sum()
+                };
+                out[result.at(index)] = total / self.divisor(&rows, &columns) as f64;
+            }
+            Ok(())
+        })
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        Some(self.layout)
+    }
+}

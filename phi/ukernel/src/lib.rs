@@ -1,0 +1,37 @@
+//! Single-threaded `f32` micro-kernels, written once over a vector trait and instantiated per
+//! instruction set.
+//!
+//! This crate is an implementation detail of `oarlock-fluid` and has no stable interface.
+//!
+//! Entry points take slices, check their bounds and never read past them. None is generic, so every
+//! instantiation is compiled here, where the optimiser is on in all profiles. Each result element is
+//! computed in one fixed order, however the caller divides the work.
+
+// Kernels index small arrays of registers with constant bounds; iterators would hide the tile's shape.
+#![allow(clippy::needless_range_loop)]
+
+mod binary;
+mod depthwise;
+mod gemm;
+mod isa;
+mod map;
+mod math;
+mod matrix;
+mod normalize;
+mod pack;
+mod reduce;
+mod simd;
+mod tail;
+mod transpose;
+
+pub use binary::{Arithmetic, Source, binary};
+pub use depthwise::{Image, Window, depthwise};
+pub use gemm::{Rows, gemm};
+pub use isa::Isa;
+pub use map::{Activation, map};
+pub use matrix::{Matrix, MatrixMut};
+pub use normalize::{layer_norm, softmax};
+pub use pack::{Packed, Packing};
+pub use reduce::{Fold, fold_rows};
+pub use tail::Tail;
+pub use transpose::transpose;

@@ -1,0 +1,101 @@
+//! Functions of one element.
+
+use crate::simd::{Routine, Vector, for_each_vector};
+use crate::{Isa, math};
+
+/// A function of one element that has a vector form.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[allow(missing_docs)]
+pub enum Activation {
+    #[default]
+    Identity,
+    Clamp {
+        min: f32,
+        max: f32,
+    },
+    LeakyRelu {
+        slope: f32,
+    },
+    HardSigmoid {
+        slope: f32,
+        offset: f32,
+    },
+    HardSwish,
+    Sigmoid,
+    Swish,
+    Tanh,
+    Gelu,
+    GeluTanh,
+    Exp,
+    Abs,
+    Sqrt,
+}
+
+/// `out = scale * activation(source) + shift`, where `affine` is `[scale, shift]`. Without a source it
+/// works in place.
+pub fn map(
+    isa: Isa,
+    activation: Activation,
+    affine: Option<[f32; 2]>,
+    source: Option<&[f32]>,
+    out: &mut [f32],
+) {
+    assert!(source.is_none_or(|source| source.len() == out.len()));
+    let target = out.as_mut_ptr();
+    let source = source.map_or(target.cast_const(), <[f32]>::as_ptr);
+    // SAFETY: both runs have `out.len()` elements.
+    unsafe { isa.enter(&Map { activation, affine, source, target, rows: 1, columns: out.len(), stride: 0 }) }
+}
+
+pub(crate) struct Map {
+    pub activation: Activation,
+    pub affine: Option<[f32; 2]>,
+    pub source: *const f32,
+    pub target: *mut f32,
+    pub rows: usize,
+    pub columns: usize,
+    pub stride: usize,
+}
+
+impl Routine for Map {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // A shift of -0.0 changes nothing, not even the sign of a zero.
+        let [scale, shift] = self.affine.unwrap_or([1.0, -0.0]);
+        let (scale, shift) = (V::splat(scale), V::splat(shift));
+        let Self { source, target, rows, columns, stride, .. } = *self;
+        macro_rules! each {
+            ($x:ident => $result:expr) => {
+                for row in 0..rows {
+                    for_each_vector::<V>(
+                        columns,
+                        #[inline(always)]
+                        |column, lanes| {
+                            let at = row * stride + column;
+                            // SAFETY: `lanes` stay inside the row.
+                            unsafe {
+                                let $x = lanes.load(source.add(at));
+                                lanes.store(target.add(at), $result.mul_add(scale, shift));
+                            }
+                        },
+                    );
+                }
+            };
+        }
+        match self.activation {
+            Activation::Identity => each!(x => x),
+            Activation::Clamp { min, max } => each!(x => x.clamp(min, max)),
+            Activation::LeakyRelu { slope } => each!(x => x.if_less(V::splat(0.0), x * V::splat(slope), x)),
+            Activation::HardSigmoid { slope, offset } => each!(x => math::hard_sigmoid(x, slope, offset)),
+            Activation::HardSwish => each!(x => math::hard_swish(x)),
+            Activation::Sigmoid => each!(x => math::times_sigmoid(V::splat(1.0), x)),
+            Activation::Swish => each!(x => math::times_sigmoid(x, x)),
+            Activation::Tanh => each!(x => math::tanh(x)),
+            Activation::Gelu => each!(x => math::gelu(x)),
+            Activation::GeluTanh => each!(x => math::gelu_tanh(x)),
+            Activation::Exp => each!(x => math::exp(x)),
+            Activation::Abs => each!(x => x.abs()),
+            Activation::Sqrt => each!(x => x.sqrt()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Transcendental functions on vectors, each within a few units in the last place.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+
+use crate::simd::Vector;
+
+/// Evaluates a polynomial whose coefficients start at the highest power.
+#[inline(always)]
+fn horner<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = V::splat(coefficients[0]);
+    for i in 1..N {
+        sum = sum.mul_add(x, V::splat(coefficients[i]));
+    }
+    sum
+}
+
+/// Results near the denormal range become zero: denormals are many times slower on Intel processors.
+#[inline(always)]
+pub(crate) fn exp<V: Vector>(x: V) -> V {
+    const LOWEST: f32 = -86.0;
+    // Adding 1.5 * 2^23 rounds to an integer n and leaves it in the lowest bits. With 126 more, those
+    // are the exponent field of 2^(n - 1), which stays finite when n is 128.
+    const ROUND: f32 = 12_582_912.0 + 126.0;
+    // ln 2 in two parts, the first short enough for its product with n to be exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+
+    let clamped = x.clamp(LOWEST, 89.0);
+    let rounded = clamped.mul_add(V::splat(LOG2_E), V::splat(ROUND));
+    let n = rounded - V::splat(ROUND);
+    let r = n.mul_add(V::splat(-LN_2[1]), n.mul_add(V::splat(-LN_2[0]), clamped));
+    let twice_exp_r = horner(r, [2.0 / 720.0, 2.0 / 120.0, 2.0 / 24.0, 2.0 / 6.0, 1.0, 2.0, 2.0]);
+    x.if_less(V::splat(LOWEST), V::splat(0.0), twice_exp_r * rounded.low_bits_as_exponent())
+}
+
+/// `numerator * sigmoid(x)`, in one division.
+#[inline(always)]
+pub(crate) fn times_sigmoid<V: Vector>(numerator: V, x: V) -> V {
+    numerator / (V::splat(1.0) + exp(V::splat(0.0) - x))
+}
+
+#[inline(always)]
+pub(crate) fn tanh<V: Vector>(x: V) -> V {
+    let far = times_sigmoid(V::splat(2.0), x + x) - V::splat(1.0);
+    // That subtraction cancels near zero, where the series converges fast.
+    let near = x * horner(x * x, [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]);
+    x.abs().if_less(V::splat(0.3), near, far)
+}
+
+/// `x * P(N(0, 1) < x)`, with the tail probability from Abramowitz and Stegun's formula 7.1.26.
+#[inline(always)]
+pub(crate) fn gelu<V: Vector>(x: V) -> V {
+    // The limit keeps an infinite input from meeting a zero tail.
+    let distance = V::splat(20.0).min(x.abs());
+    let t = V::splat(1.0) / distance.mul_add(V::splat(0.327_591_1 * FRAC_1_SQRT_2), V::splat(1.0));
+    let half_series = horner(t, [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8]);
+    let tail = half_series * t * exp(distance * distance * V::splat(-0.5));
+    V::splat(0.0).max(x) - distance * tail
+}
+
+/// The tanh approximation of GELU, through `1 + tanh(u) = 2 * sigmoid(2u)`.
+#[inline(always)]
+pub(crate) fn gelu_tanh<V: Vector>(x: V) -> V {
+    const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    times_sigmoid(x, x * horner(x * x, [0.044_715 * SLOPE, SLOPE]))
+}
+
+#[inline(always)]
+pub(crate) fn hard_sigmoid<V: Vector>(x: V, slope: f32, offset: f32) -> V {
+    x.mul_add(V::splat(slope), V::splat(offset)).clamp(0.0, 1.0)
+}
+
+#[inline(always)]
+pub(crate) fn hard_swish<V: Vector>(x: V) -> V {
+    x * hard_sigmoid(x, 1.0 / 6.0, 0.5)
+}

@@ -1,0 +1,92 @@
+//! Row-major views with a row stride, whose bounds are checked once.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+/// How many elements lie between the first and the last of a matrix, inclusive.
+fn extent(rows: usize, columns: usize, stride: usize) -> usize {
+    if rows == 0 || columns == 0 { 0 } else { (rows - 1).saturating_mul(stride).saturating_add(columns) }
+}
+
+/// A matrix to read.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub(crate) data: &'a [f32],
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    /// Rows that start `stride` elements apart.
+    pub fn strided(data: &'a [f32], rows: usize, columns: usize, stride: usize) -> Self {
+        Self { data: &data[..extent(rows, columns, stride)], rows, columns, stride }
+    }
+
+    /// All of `data`, in rows of `columns`.
+    pub fn new(data: &'a [f32], columns: usize) -> Self {
+        Self::strided(data, data.len() / columns, columns, columns)
+    }
+
+    /// A part that is not empty.
+    pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows && columns.end <= self.columns);
+        let data = &self.data[rows.start * self.stride + columns.start..];
+        Self::strided(data, rows.len(), columns.len(), self.stride)
+    }
+}
+
+/// A matrix to write. It owns its elements but not the gaps between its rows, so that threads can hold
+/// neighbouring blocks of one buffer.
+pub struct MatrixMut<'a> {
+    pub(crate) start: *mut f32,
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) stride: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: it stands for `&mut [f32]`; sharing it gives no access except through `block_unchecked`.
+unsafe impl Sync for MatrixMut<'_> {}
+
+impl<'a> MatrixMut<'a> {
+    /// All of `data`, in rows of `columns`.
+    pub fn new(data: &'a mut [f32], columns: usize) -> Self {
+        let rows = data.len() / columns;
+        Self { start: data.as_mut_ptr(), rows, columns, stride: columns, borrow: PhantomData }
+    }
+
+    /// The number of rows and of columns.
+    pub fn size(&self) -> [usize; 2] {
+        [self.rows, self.columns]
+    }
+
+    /// The elements of a matrix that has no gaps between its rows.
+    pub fn into_slice(self) -> &'a mut [f32] {
+        assert_eq!(self.columns, self.stride);
+        // SAFETY: without gaps, the matrix owns this whole range.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) }
+    }
+
+    /// A part of the matrix.
+    pub fn block(&mut self, rows: Range<usize>, columns: Range<usize>) -> MatrixMut<'_> {
+        // SAFETY: the exclusive borrow rules out any other block.
+        unsafe { self.block_unchecked(rows, columns) }
+    }
+
+    /// A part of the matrix, from a shared borrow.
+    ///
+    /// # Safety
+    /// Blocks that are alive together must not overlap.
+    pub unsafe fn block_unchecked(&self, rows: Range<usize>, columns: Range<usize>) -> MatrixMut<'_> {
+        assert!(rows.end <= self.rows && columns.end <= self.columns);
+        let start = self.start.wrapping_add(rows.start * self.stride + columns.start);
+        MatrixMut {
+            start,
+            rows: rows.len(),
+            columns: columns.len(),
+            stride: self.stride,
+            borrow: PhantomData,
+        }
+    }
+}

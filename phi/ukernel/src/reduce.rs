@@ -1,0 +1,58 @@
+//! Column-wise folds: the inner loop of pooling and of reductions.
+
+use crate::simd::{Routine, Vector, for_each_vector};
+use crate::{Isa, Matrix};
+
+/// How rows are combined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Fold {
+    Sum,
+    Max,
+}
+
+/// Folds every row of `rows` into `out`, which holds the starting values.
+pub fn fold_rows(isa: Isa, fold: Fold, rows: Matrix, out: &mut [f32]) {
+    assert_eq!(rows.columns, out.len());
+    // SAFETY: the view checked its bounds, and `out` is as long as a row.
+    unsafe { isa.enter(&FoldRows { fold, rows, out: out.as_mut_ptr() }) }
+}
+
+struct FoldRows<'a> {
+    fold: Fold,
+    rows: Matrix<'a>,
+    out: *mut f32,
+}
+
+impl Routine for FoldRows<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        /// Rows per walk across the columns: they stay cached, and short sums lose less precision.
+        const BAND: usize = 32;
+        let Self { rows: Matrix { data, rows, columns, stride }, out, fold } = *self;
+        macro_rules! each {
+            ($a:ident, $b:ident => $result:expr) => {
+                for first in (0..rows).step_by(BAND) {
+                    for_each_vector::<V>(
+                        columns,
+                        #[inline(always)]
+                        // SAFETY: `lanes` stay inside the row.
+                        |at, lanes| unsafe {
+                            let mut $a = lanes.load(data.as_ptr().add(first * stride + at));
+                            for row in first + 1..rows.min(first + BAND) {
+                                let $b = lanes.load(data.as_ptr().add(row * stride + at));
+                                $a = $result;
+                            }
+                            let $b = lanes.load(out.add(at));
+                            lanes.store(out.add(at), $result);
+                        },
+                    );
+                }
+            };
+        }
+        match fold {
+            Fold::Sum => each!(a, b => a + b),
+            Fold::Max => each!(a, b => a.max(b)),
+        }
+    }
+}
