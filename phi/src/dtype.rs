@@ -90,6 +90,25 @@ impl DType {
         Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
     }
 
+    /// NumPy's letter for its kind. NumPy has no `bfloat16`, so Paddle passes its bits as `uint16`.
+    #[doc(hidden)]
+    pub fn numpy_kind(self) -> char {
+        match self {
+            Self::Bool => 'b',
+            Self::U8 | Self::BF16 => 'u',
+            _ if self.is_integer() => 'i',
+            _ if self.is_float() => 'f',
+            _ => 'c',
+        }
+    }
+
+    /// The type of a NumPy array that is given for an input of type `wanted`.
+    #[doc(hidden)]
+    pub fn from_numpy(kind: char, size: usize, wanted: Option<Self>) -> Option<Self> {
+        let mut candidates = Self::ALL.iter().copied().filter(|&dtype| dtype != Self::BF16).chain(wanted);
+        candidates.find(|dtype| (dtype.numpy_kind(), dtype.size()) == (kind, size))
+    }
+
     /// Whether it is a real floating-point type.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)

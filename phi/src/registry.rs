@@ -140,6 +140,8 @@ pub fn kernel_count() -> usize {
     REGISTRY.values().map(Vec::len).sum()
 }
 
+const REFERENCE: &str = "reference";
+
 /// A kernel, and how it came to be chosen.
 pub struct Choice {
     /// The prepared kernel.
@@ -153,7 +155,12 @@ pub struct Choice {
 impl Choice {
     /// The operator's reference kernel.
     pub fn reference(op: Arc<dyn Op>) -> Self {
-        Self { kernel: Box::new(Reference(op)), name: "reference", declined: Vec::new() }
+        Self { kernel: Box::new(Reference(op)), name: REFERENCE, declined: Vec::new() }
+    }
+
+    /// Whether no tuned kernel took the operator.
+    pub fn is_reference(&self) -> bool {
+        self.name == REFERENCE
     }
 }
 

@@ -62,6 +62,12 @@ impl DenseTensor {
         Ok(tensor)
     }
 
+    /// A tensor without contents, for an operand of which only the shape is read.
+    pub fn shape_only(dtype: DType, dims: &[usize]) -> Result<Self> {
+        byte_size(dtype, dims)?;
+        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: None, offset: 0, planned: false })
+    }
+
     /// A tensor at the start of a block.
     pub fn over(block: Allocation, dtype: DType, dims: &[usize]) -> Result<Self> {
         Self::within(Arc::new(block), 0, dtype, dims, false)

@@ -31,6 +31,7 @@ pub(super) struct Tile<'a> {
 impl Tile<'_> {
     /// Calls the instance of this size.
     #[inline(always)]
+    #[allow(clippy::collapsible_match)] // A guard would not keep an instance from being compiled.
     pub(super) unsafe fn run<V: Vector>(&self, height: usize, vectors: usize) {
         macro_rules! instances {
             ($($width:literal: $($rows:literal)*;)*) => {

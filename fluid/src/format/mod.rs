@@ -1,0 +1,176 @@
+//! Paddle's files. Both program formats are read into one [`Program`], which keeps the file's own names.
+
+mod legacy;
+mod locate;
+mod pir;
+mod proto;
+mod sniff;
+pub(crate) mod weights;
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub(crate) use locate::find_program;
+use phi::{Context, DType, Result, bail, enforce, enforce_le, error, shape};
+use sniff::Content;
+
+const MAX_PROGRAM_BYTES: u64 = 512 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Format {
+    /// `ProgramDesc`, the protobuf of Paddle 1 and 2.
+    Legacy,
+    /// The JSON of Paddle 3.
+    Pir,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Pir { "PIR" } else { "legacy" })
+    }
+}
+
+/// An index into [`Program::variables`].
+pub(crate) type VariableId = usize;
+
+pub(crate) struct Program {
+    pub format: Format,
+    pub variables: Vec<Variable>,
+    /// The main block comes first. Feeds, fetches and parameters are not among the operations.
+    pub blocks: Vec<Vec<Operation>>,
+    pub inputs: Vec<VariableId>,
+    pub outputs: Vec<(String, VariableId)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Variable {
+    pub name: String,
+    /// Absent for anything but a dense tensor of a supported element type.
+    pub declared: Option<Declared>,
+    /// Whether its value is among the weights.
+    pub stored: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Declared {
+    pub dtype: DType,
+    pub shape: shape::Shape,
+}
+
+impl Declared {
+    fn new(dtype: DType, dims: &[i64]) -> Self {
+        Self { dtype, shape: dims.iter().map(|&extent| usize::try_from(extent).ok()).collect() }
+    }
+}
+
+impl fmt::Display for Declared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, shape::Show(&self.shape))
+    }
+}
+
+impl Variable {
+    /// The type of a variable that has to be a tensor.
+    pub fn tensor(&self) -> Result<&Declared> {
+        let name = &self.name;
+        let Some(declared) = &self.declared else {
+            bail!(Unimplemented, "{name:?} is not a dense tensor of a supported element type")
+        };
+        enforce_le!(
+            declared.shape.len(),
+            shape::MAX_RANK,
+            InvalidArgument,
+            "{name:?} exceeds the rank limit"
+        );
+        Ok(declared)
+    }
+}
+
+pub(crate) struct Operation {
+    pub name: String,
+    /// Its position in its block, as the file counts.
+    pub index: usize,
+    pub inputs: Vec<Slot>,
+    pub outputs: Vec<Slot>,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+/// An operand or a result. Legacy slots have names; PIR's go by position. An empty one is absent.
+pub(crate) struct Slot {
+    pub name: String,
+    pub variables: Vec<VariableId>,
+}
+
+/// Every width of integer and float is widened, which spans the differences between format versions.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Attribute {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Attribute>),
+    /// Legacy variables that hold the value.
+    Variables(Vec<VariableId>),
+    /// A kind that no supported operator takes.
+    Other,
+}
+
+impl Program {
+    pub fn read(path: &Path) -> Result<Self> {
+        let parse = || {
+            let (file, len) = open(path)?;
+            enforce!(
+                len <= MAX_PROGRAM_BYTES,
+                ResourceExhausted,
+                "the file exceeds the 512 MiB limit of a program"
+            );
+            let mut bytes = Vec::new();
+            file.take(len).read_to_end(&mut bytes)?;
+            match Content::of(&bytes) {
+                Content::Json => pir::parse(&bytes),
+                Content::Protobuf => legacy::parse(&bytes),
+                other => Err(other.instead_of("a program")),
+            }
+        };
+        parse().context(|| format!("in {}", path.display()))
+    }
+
+    /// The variables among the weights, in the order of a combined file.
+    pub fn parameters(&self) -> Vec<VariableId> {
+        let mut stored: Vec<_> = (0..self.variables.len()).filter(|&id| self.variables[id].stored).collect();
+        stored.sort_by_key(|&id| &self.variables[id].name);
+        stored
+    }
+}
+
+/// Opens a regular file and tells its length. Opening a pipe could wait for ever.
+fn open(path: &Path) -> Result<(File, u64)> {
+    let metadata = path.metadata()?;
+    enforce!(metadata.is_file(), InvalidArgument, "this is not a regular file");
+    Ok((File::open(path)?, metadata.len()))
+}
+
+fn truncated(place: impl fmt::Display) -> phi::Error {
+    error!(InvalidArgument, "the file is truncated: it ends {place}")
+}
+
+/// The element type with this code in a legacy program or a weight file.
+pub(crate) fn dtype_from_code(code: i64) -> Option<DType> {
+    Some(match code {
+        0 => DType::Bool,
+        1 => DType::I16,
+        2 => DType::I32,
+        3 => DType::I64,
+        4 => DType::F16,
+        5 => DType::F32,
+        6 => DType::F64,
+        20 => DType::U8,
+        21 => DType::I8,
+        22 => DType::BF16,
+        23 => DType::C64,
+        24 => DType::C128,
+        _ => return None,
+    })
+}

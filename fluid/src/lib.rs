@@ -1,0 +1,37 @@
+//! Runs PaddlePaddle's saved programs without Paddle.
+//!
+//! ```
+//! use fluid::{Model, Options, Tensor};
+//!
+//! # std::env::set_current_dir("..").unwrap();
+//! let model = Model::load("examples/digits", &Options::new())?;
+//! let image = Tensor::new(&[1, 1, 8, 8], &[0.0_f32; 64])?;
+//! let outputs = model.run(&[("image", &image)])?;
+//! assert_eq!(outputs[0].shape(), [1, 10]);
+//! let probabilities: &[f32] = outputs[0].data()?;
+//! # assert!((probabilities.iter().sum::<f32>() - 1.0).abs() < 1e-5);
+//! # Ok::<(), fluid::Error>(())
+//! ```
+
+mod executor;
+mod format;
+mod inspect;
+mod ir;
+mod lower;
+mod model;
+mod options;
+mod passes;
+mod profile;
+mod signature;
+mod tensor;
+#[cfg(test)]
+mod testing;
+mod translator;
+
+pub use inspect::{Inspection, OpReport, inspect};
+pub use model::Model;
+pub use options::Options;
+pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Result};
+pub use profile::{Event, Profile};
+pub use signature::TensorSpec;
+pub use tensor::Tensor;

@@ -1,0 +1,62 @@
+//! How a model is loaded.
+
+use std::path::PathBuf;
+
+use phi::{ContextPool, DeviceContext, Place, Result, enforce};
+
+/// Settings for [`Model::load`](crate::Model::load).
+///
+/// ```
+/// let options = fluid::Options::new().threads(2).params("weights/best.pdiparams");
+/// ```
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) params: Option<PathBuf>,
+    place: Place,
+    threads: Option<usize>,
+    pub(crate) optimize: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { params: None, place: Place::Cpu, threads: None, optimize: true }
+    }
+}
+
+impl Options {
+    /// The defaults: the weights beside the program, the CPU, and every core that the process may use.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads the weights from this file, or from this folder with one file per variable.
+    #[must_use]
+    pub fn params(self, path: impl Into<PathBuf>) -> Self {
+        Self { params: Some(path.into()), ..self }
+    }
+
+    /// Runs on this place. Loading fails if it is absent.
+    #[must_use]
+    pub fn place(self, place: Place) -> Self {
+        Self { place, ..self }
+    }
+
+    /// Uses at most this many threads in a call, the caller's among them. Results do not depend on it.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// With `false`, runs the program as it is written, on reference kernels. That is very slow, and serves
+    /// to tell a fault in the optimiser from one in the model.
+    #[must_use]
+    pub fn optimize(self, optimize: bool) -> Self {
+        Self { optimize, ..self }
+    }
+
+    pub(crate) fn context(&self) -> Result<DeviceContext> {
+        enforce!(self.threads != Some(0), InvalidArgument, "the number of threads must be at least 1");
+        let context = ContextPool::global().get(&self.place)?;
+        Ok(self.threads.into_iter().fold(context, DeviceContext::with_threads))
+    }
+}

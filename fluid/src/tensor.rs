@@ -1,0 +1,97 @@
+//! The tensor that users pass and get back.
+
+use std::fmt;
+
+use phi::{DType, DenseTensor, Element, Place, Result};
+
+/// A dense, row-major array. Cloning is cheap: clones share their elements until one is written.
+///
+/// ```
+/// let tensor = fluid::Tensor::new(&[2, 2], &[1.0_f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(tensor.cast(fluid::DType::I64)?.data::<i64>()?, [1, 2, 3, 4]);
+/// # Ok::<(), fluid::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(pub(crate) DenseTensor);
+
+impl Tensor {
+    /// A tensor with a copy of the elements. Fails unless their number fits the shape.
+    pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
+        DenseTensor::from_slice(shape, elements).map(Self)
+    }
+
+    /// A tensor with a copy of the bytes, which are in this machine's order.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        DenseTensor::from_bytes(dtype, shape, bytes).map(Self)
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        DenseTensor::zeros(dtype, shape).map(Self)
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.0.dims()
+    }
+
+    /// Where the elements are.
+    pub fn place(&self) -> &Place {
+        self.0.place()
+    }
+
+    /// The elements. Fails unless they are on the host and of type `T`.
+    pub fn data<T: Element>(&self) -> Result<&[T]> {
+        self.0.data()
+    }
+
+    /// Like [`Self::data`], for writing. Shared elements are copied first.
+    pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.unshared()?.data_mut()
+    }
+
+    /// The elements as bytes. Fails unless they are on the host.
+    pub fn bytes(&self) -> Result<&[u8]> {
+        self.0.bytes()
+    }
+
+    /// Like [`Self::bytes`], for writing. Shared elements are copied first.
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.unshared()?.bytes_mut()
+    }
+
+    /// The elements as another type, converted as Paddle's `cast` does.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        self.0.cast(dtype).map(Self)
+    }
+
+    fn unshared(&mut self) -> Result<&mut DenseTensor> {
+        if !self.0.is_writable() {
+            self.0 = self.0.deep_copy()?;
+        }
+        Ok(&mut self.0)
+    }
+
+    /// For the command and the Python module, which are released together with this crate.
+    #[doc(hidden)]
+    pub fn from_dense(tensor: DenseTensor) -> Self {
+        Self(tensor)
+    }
+
+    /// The inverse of [`Self::from_dense`].
+    #[doc(hidden)]
+    pub fn as_dense(&self) -> &DenseTensor {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?})", self.0)
+    }
+}

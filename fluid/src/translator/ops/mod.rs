@@ -1,0 +1,30 @@
+//! The import of each operator. A missing attribute takes the default of Paddle's operator, which is often
+//! not that of its Python function.
+
+mod activation;
+mod arithmetic;
+mod create;
+mod image;
+mod layers;
+mod lists;
+mod reduce;
+mod shape;
+
+use super::{Import, SourceOp};
+
+pub(super) const IMPORTS: [&[Import]; 8] = [
+    activation::IMPORTS,
+    arithmetic::IMPORTS,
+    create::IMPORTS,
+    image::IMPORTS,
+    layers::IMPORTS,
+    lists::IMPORTS,
+    reduce::IMPORTS,
+    shape::IMPORTS,
+];
+
+/// The import of an operator whose only operand is its first.
+fn apply(op: &mut SourceOp, meaning: impl phi::Op) -> phi::Result<()> {
+    let x = op.input(0)?;
+    op.emit(meaning, &[x])
+}
