@@ -1,0 +1,67 @@
+//! The `oarlock` command, as a library so that the Python wheel can install the same one.
+//!
+//! To run models from Rust, use `oarlock-fluid`.
+
+mod args;
+mod atomic;
+mod bench;
+mod devices;
+mod inspect;
+mod npy;
+mod npz;
+mod run;
+mod table;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::{Parser, Subcommand};
+
+/// Runs PaddlePaddle's saved programs without Paddle.
+#[derive(Parser)]
+#[command(name = "oarlock", bin_name = "oarlock", version, max_term_width = 100, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "Exit status: 0 on success, 1 for a bad model, input or device, 2 for bad usage.";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Inspect(inspect::Inspect),
+    Bench(bench::Bench),
+    /// List the places that can be used, and why others cannot
+    Devices,
+}
+
+/// Carries out a command line, whose first item is the program's name, and returns the exit status.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let report = match Cli::try_parse_from(args).map(|cli| cli.command) {
+        Ok(Command::Run(command)) => command.execute(),
+        Ok(Command::Inspect(command)) => command.execute(),
+        Ok(Command::Bench(command)) => command.execute(),
+        Ok(Command::Devices) => devices::execute(),
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    match report.and_then(|text| Ok(print(&text)?)) {
+        Ok(()) => 0,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            1
+        }
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}

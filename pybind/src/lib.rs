@@ -1,0 +1,37 @@
+//! `oarlock._native`. The package around it is in `pybind/python`.
+
+mod array;
+mod model;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// The exception of `oarlock._errors` for an error's kind.
+fn raise(error: fluid::Error) -> PyErr {
+    Python::attach(|py| {
+        let arguments = (format!("{:?}", error.kind()), error.to_string());
+        let made =
+            py.import("oarlock._errors").and_then(|module| module.call_method1("from_kind", arguments));
+        made.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
+
+/// Carries out a command line, and returns the exit status.
+#[pyfunction]
+fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| oarlock::main(args))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        main,
+        model::{Model, TensorSpec, load},
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,125 @@
+//! Loading and running a model.
+
+use std::path::PathBuf;
+
+use fluid::{Options, Tensor};
+use numpy::PyArrayDescr;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyDict, PyMapping, PyTuple};
+
+use crate::{array, raise};
+
+/// Loads a model in either of Paddle's formats.
+///
+/// `path` is the program file, its folder, or the prefix given at export. The weights are found beside the
+/// program unless `params` names them. `threads` bounds the threads of a call, and defaults to the cores
+/// that the process may use.
+#[pyfunction]
+#[pyo3(signature = (path, params = None, place = "cpu", threads = None))]
+pub(crate) fn load(
+    py: Python<'_>,
+    path: PathBuf,
+    params: Option<PathBuf>,
+    place: &str,
+    threads: Option<i64>,
+) -> PyResult<Model> {
+    let options =
+        params.into_iter().fold(Options::new().place(place.parse().map_err(raise)?), Options::params);
+    let options = threads.map(|count| count.max(0) as usize).into_iter().fold(options, Options::threads);
+    py.detach(|| fluid::Model::load(path, &options)).map(Model).map_err(raise)
+}
+
+/// A loaded model. Any number of threads may run it at once.
+#[pyclass(frozen, weakref, module = "oarlock")]
+pub(crate) struct Model(fluid::Model);
+
+#[pymethods]
+impl Model {
+    /// The inputs, in the file's order.
+    #[getter]
+    fn inputs(&self) -> Vec<TensorSpec> {
+        self.0.inputs().iter().cloned().map(TensorSpec).collect()
+    }
+
+    /// The outputs, in the order that `run` returns them.
+    #[getter]
+    fn outputs(&self) -> Vec<TensorSpec> {
+        self.0.outputs().iter().cloned().map(TensorSpec).collect()
+    }
+
+    /// The most threads that a call uses.
+    #[getter]
+    fn threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    /// Computes the outputs from a mapping of input names to arrays, and returns them as a list.
+    ///
+    /// Other Python threads run meanwhile. The arrays are read in place, so do not write them until it returns.
+    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let items: Vec<(PyBackedStr, Bound<PyAny>)> = match inputs.cast::<PyDict>() {
+            Ok(dict) => {
+                dict.iter().map(|(name, value)| Ok((name.extract()?, value))).collect::<PyResult<_>>()?
+            }
+            Err(_) => inputs.cast::<PyMapping>().map_err(|_| self.not_a_mapping())?.items()?.extract()?,
+        };
+        let wanted =
+            |name: &str| self.0.inputs().iter().find(|spec| spec.name == name).map(|spec| spec.dtype);
+        let tensors = items.iter().map(|(name, value)| array::to_tensor(name, value, wanted(name)));
+        let tensors = tensors.collect::<PyResult<Vec<Tensor>>>()?;
+        let named: Vec<_> = items.iter().map(|(name, _)| &**name).zip(&tensors).collect();
+        let outputs = py.detach(|| self.0.run(&named)).map_err(raise)?;
+        outputs.into_iter().map(|output| array::from_tensor(py, output)).collect()
+    }
+
+    fn __repr__(&self) -> String {
+        let list = |specs: &[fluid::TensorSpec]| {
+            specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        };
+        format!(
+            "<oarlock.Model ({}) -> ({}) on {}>",
+            list(self.0.inputs()),
+            list(self.0.outputs()),
+            self.0.place()
+        )
+    }
+}
+
+impl Model {
+    fn not_a_mapping(&self) -> PyErr {
+        let names: Vec<_> = self.0.inputs().iter().map(|spec| format!("{:?}: array", spec.name)).collect();
+        PyTypeError::new_err(format!("run takes a mapping of names to arrays: {{{}}}", names.join(", ")))
+    }
+}
+
+/// An input or an output, as the model's file declares it.
+#[pyclass(frozen, eq, module = "oarlock")]
+#[derive(PartialEq)]
+pub(crate) struct TensorSpec(fluid::TensorSpec);
+
+#[pymethods]
+impl TensorSpec {
+    /// The name.
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The element type. `bfloat16` travels as `uint16`, as it does in Paddle.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArrayDescr>> {
+        array::descriptor(py, self.0.dtype)
+    }
+
+    /// The extents, with `None` for those left open. They are hints: many models take other sizes too.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.0.shape)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<oarlock.TensorSpec {}>", self.0)
+    }
+}
