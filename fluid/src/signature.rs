@@ -7,7 +7,7 @@ use phi::{DType, DenseTensor, Error, Printable, Result, bail, enforce};
 
 use crate::Tensor;
 use crate::format::{Program, Variable};
-use crate::ir::Graph;
+use crate::ir::{Graph, ValueId};
 
 /// An input or an output, as the model's file declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,8 +34,8 @@ pub(crate) struct Signature {
 
 impl Signature {
     pub fn new(program: &Program, graph: &Graph) -> Self {
-        let spec = |(name, value): &(String, _), variable: &Variable| {
-            let fact: &phi::Fact = &graph.facts(&[*value])[0];
+        let spec = |(name, value): &(String, ValueId), variable: &Variable| {
+            let fact = &graph[*value].fact;
             let shape = variable.declared.as_ref().map(|declared| &declared.shape).or(fact.shape.as_ref());
             TensorSpec {
                 name: name.clone(),

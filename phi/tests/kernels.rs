@@ -1,0 +1,248 @@
+//! Each tuned kernel agrees with the reference on every instruction set that this processor has, and gives
+//! the same bits on any number of threads.
+
+use std::sync::Arc;
+
+use phi::cpu::{CpuContext, Isa};
+use phi::ops::*;
+use phi::registry::{Site, choose};
+use phi::{DenseTensor, DeviceContext, Fact, Layout};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestCaseResult};
+
+const LAYOUT: Layout = Layout::Nhwc;
+const ACTIVATIONS: &[Unary] = &[
+    Unary::Relu,
+    Unary::Clip { min: -0.5, max: 2.0 },
+    Unary::LeakyRelu { slope: 0.1 },
+    Unary::HardSigmoid { slope: 0.2, offset: 0.5 },
+    Unary::HardSwish,
+    Unary::Sigmoid,
+    Unary::Swish,
+    Unary::Tanh,
+    Unary::Gelu,
+    Unary::GeluTanh,
+    Unary::Abs,
+];
+
+fn noise(dims: &[usize], size: f32) -> DenseTensor {
+    let mut state =
+        dims.iter().fold(1_u32, |state, &extent| state.wrapping_mul(31).wrapping_add(extent as u32));
+    let mut next = || {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        ((state >> 8) as f32 / (1 << 23) as f32 - 1.0) * size
+    };
+    DenseTensor::from_slice(dims, &(0..dims.iter().product()).map(|_| next()).collect::<Vec<f32>>()).unwrap()
+}
+
+/// The result on each instruction set. Only the operand `constant` is known when the kernel is prepared.
+fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constant: Option<usize>) -> Vec<(Isa, Vec<f32>)> {
+    let fact = |(operand, input): (usize, &&DenseTensor)| match Some(operand) == constant {
+        true => Fact::from((*input).clone()),
+        false => Fact::new(input.dtype(), input.dims().iter().map(|_| None)),
+    };
+    let facts: Vec<_> = inputs.iter().enumerate().map(fact).collect();
+    let on_isa = |isa| {
+        let context = DeviceContext::host(CpuContext::new(isa, 1));
+        let choice =
+            choose(op, &Site { inputs: &facts.iter().collect::<Vec<_>>(), context: &context }).unwrap();
+        assert!(!choice.is_reference(), "{:?}", choice.declined);
+        let [alone, shared] = [1, 3].map(|threads| {
+            let mut outputs = op.allocate_results(inputs).unwrap();
+            outputs[0].data_mut().unwrap().fill(f32::NAN);
+            choice.kernel.run(&context.clone().with_threads(threads), inputs, &mut outputs).unwrap();
+            outputs.remove(0)
+        });
+        assert!(alone.bytes().unwrap() == shared.bytes().unwrap(), "the threads change the result on {isa}");
+        (isa, alone.data().unwrap().to_vec())
+    };
+    Isa::available().into_iter().map(on_isa).collect()
+}
+
+fn agrees_within(
+    tolerance: f32,
+    op: impl Op,
+    inputs: &[DenseTensor],
+    constant: Option<usize>,
+) -> TestCaseResult {
+    let (op, inputs): (Arc<dyn Op>, Vec<_>) = (Arc::new(op), inputs.iter().collect());
+    let want = evaluate(&*op, &inputs)?;
+    for (isa, got) in tuned(&op, &inputs, constant) {
+        for (index, (&got, &want)) in got.iter().zip(want.data::<f32>()?).enumerate() {
+            let is_close = (got - want).abs() <= tolerance * want.abs().max(1.0);
+            prop_assert!(
+                got == want || is_close || (got.is_nan() && want.is_nan()),
+                "{op:?} on {isa}: {got} for {want} at {index}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn agrees(op: impl Op, inputs: &[DenseTensor]) -> TestCaseResult {
+    agrees_within(1e-5, op, inputs, None)
+}
+
+/// Checks a product by constant weights, with the operands that its epilogue needs.
+fn product_agrees<T: Op>(
+    with: impl Fn(Epilogue) -> T,
+    epilogue: Epilogue,
+    x: &[usize],
+    weights: &[usize],
+    depth: usize,
+) -> TestCaseResult {
+    let mut inputs = vec![noise(x, 1.0), noise(weights, 2.0 / (depth as f32).sqrt())];
+    let plain: &dyn Op = &with(Epilogue::default());
+    let Ok(result) = plain.allocate_results(&[&inputs[0], &inputs[1]]) else {
+        return Err(TestCaseError::reject("no window fits"));
+    };
+    let dims = result[0].dims();
+    inputs.extend(epilogue.bias.then(|| noise(&dims[dims.len() - 1..], 1.0)));
+    inputs.extend(epilogue.residual.then(|| noise(dims, 1.0)));
+    agrees_within(2e-5, with(epilogue), &inputs, Some(1))
+}
+
+prop_compose! {
+    fn epilogue()(bias: bool, residual: bool, activation in prop::option::of(select(ACTIVATIONS)), affine: bool) -> Epilogue {
+        Epilogue { bias, residual, activation, affine: affine.then_some(Scale { scale: -1.5, bias: 0.25 }) }
+    }
+}
+
+prop_compose! {
+    fn window()(stride in [1..3_u32, 1..4], dilation in select(&[[1, 1], [1, 1], [1, 1], [2, 3]]), sides in [[0..3_u32, 0..3], [0..3, 0..3]], kind in 0..4) -> Window {
+        match kind {
+            0 => Window { stride, dilation: [1; 2], padding: Padding::Same },
+            1 => Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Explicit([[sides[0][0]; 2]; 2]) },
+            _ => Window { stride, dilation, padding: Padding::Explicit(sides) },
+        }
+    }
+}
+
+fn filter_size() -> impl Strategy<Value = [usize; 2]> {
+    select(&[[1, 1], [3, 3], [3, 3], [5, 5], [2, 2], [1, 3], [4, 1]])
+}
+
+fn dims(rank: std::ops::Range<usize>) -> impl Strategy<Value = Vec<usize>> {
+    prop::collection::vec(select(&[1, 2, 3, 8, 17, 33]), rank)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn dense_convolution(
+        [batch, height, width, inputs, outputs] in [1..3_usize, 1..12, 1..14, 1..20, 1..72],
+        size in filter_size(), groups in select(&[1, 1, 1, 2]), window in window(), epilogue in epilogue(),
+    ) {
+        let op = |epilogue| Conv2d { window, groups, layout: LAYOUT, epilogue };
+        let filter = [outputs * groups, inputs, size[0], size[1]];
+        product_agrees(op, epilogue, &[batch, height, width, inputs * groups], &filter, inputs * size[0] * size[1])?;
+    }
+
+    #[test]
+    fn depthwise_convolution(
+        [batch, height, width, groups] in [1..3_usize, 1..12, 1..40, 1..50],
+        size in filter_size(), window in window(), epilogue in epilogue(),
+    ) {
+        let op = |epilogue| Conv2d { window, groups, layout: LAYOUT, epilogue };
+        product_agrees(op, epilogue, &[batch, height, width, groups], &[groups, 1, size[0], size[1]], size[0] * size[1])?;
+    }
+
+    #[test]
+    fn transposed_convolution(
+        [batch, height, width, inputs, outputs] in [1..3_usize, 1..12, 1..12, 1..20, 1..20],
+        spare in [0..3_u32, 0..3], output_padding in [0..2_u32, 0..2], window in window(), epilogue in epilogue(),
+    ) {
+        let window = Window { dilation: [1; 2], ..window };
+        let size = [0, 1].map(|axis| (window.stride[axis] + spare[axis]) as usize);
+        let op = |epilogue| Conv2dTranspose { window, output_padding, output_size: None, groups: 1, layout: LAYOUT, epilogue };
+        product_agrees(op, epilogue, &[batch, height, width, inputs], &[inputs, outputs, size[0], size[1]], inputs * 4)?;
+    }
+
+    #[test]
+    fn fully_connected(rows in dims(0..3), depth in 1..70_usize, columns in 1..140_usize, turned: bool, epilogue in epilogue()) {
+        let weights = if turned { [columns, depth] } else { [depth, columns] };
+        product_agrees(|epilogue| MatMul { transpose: [false, turned], epilogue }, epilogue, &[rows, vec![depth]].concat(), &weights, depth)?;
+    }
+
+    #[test]
+    fn batched_product([rows, depth, columns] in [1..40_usize, 1..40, 1..70], batches in [1..3_usize, 1..4], transpose: [bool; 2]) {
+        let oriented = |[a, b]: [usize; 2], operand: usize| if transpose[operand] { [b, a] } else { [a, b] };
+        let left = noise(&[[batches[0], 1], oriented([rows, depth], 0)].concat(), 1.0);
+        let right = noise(&[&batches[1..], &oriented([depth, columns], 1)].concat(), 1.0);
+        agrees(MatMul { transpose, ..MatMul::default() }, &[left, right])?;
+    }
+
+    #[test]
+    fn pooling(
+        image in [1..3_usize, 3..20, 3..20, 1..40], size in [3..5_u32, 3..5], window in window(), ceil: bool, adaptive in 0..4_u32,
+        pooling in select(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]),
+    ) {
+        let sliding = PoolRegion::Sliding { size, window: Window { dilation: [1; 2], ..window }, ceil };
+        let region = if adaptive < 2 { PoolRegion::Adaptive([1 + adaptive * 2, 1 + adaptive]) } else { sliding };
+        agrees(Pool2d { pooling, region, layout: LAYOUT }, &[noise(&[image[0], image[1] + 1, image[2] + 1, image[3]], 1.0)])?;
+    }
+
+    #[test]
+    fn resizing(
+        image in [1..3_usize, 1..12, 1..12, 1..20], scale in [1.0..3_f32, 1.0..3.0], align_corners: bool,
+        sampling in select(&[Sampling::Nearest, Sampling::Bilinear, Sampling::BilinearHalfPixel]),
+    ) {
+        agrees(Interpolate { sampling, align_corners, scale: Some(scale), layout: LAYOUT }, &[noise(&image, 1.0)])?;
+    }
+
+    #[test]
+    fn broadcasting(
+        dims in dims(0..4), kept: [[bool; 3]; 2],
+        op in select(&[Binary::Add, Binary::Subtract, Binary::Multiply, Binary::Divide, Binary::Maximum, Binary::Minimum]),
+    ) {
+        let operand = |kept: [bool; 3], size| noise(&dims.iter().zip(kept).map(|(&n, kept)| if kept { n } else { 1 }).collect::<Vec<_>>(), size);
+        agrees(op, &[operand(kept[0], 1.0), operand(kept[1], 3.0)])?;
+    }
+
+    #[test]
+    fn rows(dims in dims(1..4), size in select(&[1.0, 100.0])) {
+        let (x, last) = (noise(&dims, size), &dims[dims.len() - 1..]);
+        agrees(Softmax { axis: -1, log: false }, std::slice::from_ref(&x))?;
+        agrees_within(1e-4, LayerNorm { axis: -1, epsilon: 1e-5, scale: true, shift: true }, &[x, noise(last, 1.0), noise(last, 2.0)], None)?;
+    }
+
+    #[test]
+    fn sums_and_movement(dims in dims(3..4), order in Just(vec![0, 1, 2]).prop_shuffle(), axis in 0..3_i64, keep_dims: bool) {
+        let x = [noise(&dims, 1.0)];
+        agrees(Reduce { reduction: Reduction::Mean, axes: (axis..(axis + 2).min(3)).collect(), keep_dims }, &x)?;
+        agrees(Transpose(order), &x)?;
+        agrees(Concat { axis }, &[x[0].clone(), noise(&dims, 2.0)])?;
+    }
+}
+
+/// The random cases are too small to be cut into slabs, bands and blocks.
+#[test]
+fn products_larger_than_the_caches() -> TestCaseResult {
+    let epilogue = Epilogue { bias: true, residual: true, activation: Some(Unary::Gelu), affine: None };
+    let window = Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Same };
+    let conv = |epilogue| Conv2d { window, groups: 1, layout: LAYOUT, epilogue };
+    product_agrees(
+        |epilogue| MatMul { epilogue, ..MatMul::default() },
+        epilogue,
+        &[13, 2100],
+        &[2100, 130],
+        2100,
+    )?;
+    product_agrees(conv, epilogue, &[1, 3, 5, 260], &[70, 260, 3, 3], 2340)?;
+    product_agrees(conv, epilogue, &[1, 90, 70, 17], &[3, 17, 3, 3], 153)
+}
+
+#[test]
+fn vector_maths_is_accurate_over_the_whole_range() -> TestCaseResult {
+    let sweep = (-4000..4000)
+        .map(|step| step as f32 / 200.0)
+        .chain((-38..38).flat_map(|power| [10_f32.powi(power), -10_f32.powi(power)]));
+    let values: Vec<_> = sweep.chain([88.0, -104.0, f32::NAN]).collect();
+    let x = [DenseTensor::from_slice(&[values.len()], &values)?];
+    for &op in ACTIVATIONS.iter().chain(&[Unary::Exp, Unary::Sqrt]) {
+        agrees_within(1e-6, op, &x, None)?;
+    }
+    agrees_within(1e-6, Scale { scale: 0.5, bias: -3.0 }, &x, None)
+}

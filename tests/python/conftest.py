@@ -1,0 +1,58 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+DIGITS = ROOT / "examples/digits"
+
+
+def arrays(path):
+    with np.load(path) as stored:
+        return dict(stored)
+
+
+def recorded_calls(fixture):
+    """The inputs of each call, and the outputs that Paddle gave."""
+    for stored in map(arrays, sorted(fixture.glob("call*.npz"))):
+        outputs = {
+            name.removeprefix("out."): stored.pop(name) for name in list(stored) if name.startswith("out.")
+        }
+        yield stored, outputs
+
+
+def assert_matches(outputs, expected):
+    assert len(outputs) == len(expected)
+    for got, (name, want) in zip(outputs, expected.items(), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), name
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("*/*")), ids=lambda path: f"{path.name}-{path.parent.name}")
+def fixture(request):
+    return request.param
+
+
+@pytest.fixture
+def images():
+    return arrays(DIGITS / "inputs.npz")["image"]
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs the installed command in an empty folder. Returns its output, or its errors if it should fail."""
+
+    def run(*args, status=0, env=None):
+        line = [Path(sys.executable).with_name("oarlock"), *map(str, args)]
+        done = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+        assert done.returncode == status, done.stderr
+        assert (done.stdout if status else done.stderr) == ""
+        return done.stderr if status else done.stdout
+
+    return run

@@ -1,0 +1,110 @@
+"""The command."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from conftest import DIGITS, FIXTURES, arrays, assert_matches
+
+INPUTS = ["--inputs", DIGITS / "inputs.npz"]
+EXPECTED = DIGITS / "expected.npz"
+
+
+def test_run_prints_a_summary(command):
+    assert ": float32[10, 10]\n" in command("run", DIGITS, *INPUTS)
+
+
+@pytest.mark.parametrize("disguise", [np.asarray, np.asfortranarray, lambda array: array.astype(">f8")])
+def test_a_single_input_overrides_the_archive(command, tmp_path, images, disguise):
+    np.savez(tmp_path / "blank.npz", image=images * 0)
+    np.save(tmp_path / "a=b.npy", disguise(images))
+    command("run", DIGITS, "--inputs", "blank.npz", "--input", "image=a=b.npy", "--output", "out.npz")
+    assert_matches(list(arrays(tmp_path / "out.npz").values()), arrays(EXPECTED))
+
+
+def test_an_output_keeps_its_link_and_permissions(command, tmp_path):
+    (tmp_path / "real").touch(0o640)
+    (tmp_path / "link").symlink_to("real")
+    command("run", DIGITS, *INPUTS, "--output", "link")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").stat().st_mode & 0o777 == 0o640
+    assert len(arrays(tmp_path / "real")) == 1
+
+
+def test_the_profile_is_a_chrome_trace(command, tmp_path):
+    command("run", DIGITS, *INPUTS, "--profile", "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    whole, *kernels = (event for event in events if event["ph"] == "X")
+    assert [event["name"] for event in kernels].count("conv2d") == 2
+    assert all(0 <= event["ts"] <= event["ts"] + event["dur"] <= whole["dur"] for event in kernels)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ([], "image: float32[?, 1, 8, 8] is missing"),
+        (["--input", "picture=wide.npy"], 'no input "picture"'),
+        (["--input", "image=wide.npy"], "input channels do not fit the filter (got 3, expected 1)"),
+        (["--input", "image=cut.npy"], "truncated"),
+        (["--input", "image=huge.npy"], "too large"),
+        (["--input", "image=text.npy"], "element type"),
+        (["--input", "image=absent.npy"], "absent.npy"),
+        (["--inputs", "wide.npy"], "--input NAME="),
+        (["--inputs", "cut.npz"], "truncated"),
+        (["--inputs", "flipped.npz"], "checksum"),
+        ([*INPUTS, "--place", "gpu:7"], "no place gpu:7"),
+        ([*INPUTS, "--params", "cut.npy"], "not weights"),
+        ([*INPUTS, "--profile", "absent/trace.json"], "folder does not exist"),
+    ],
+)
+def test_a_failure_is_short_and_changes_no_file(command, tmp_path, images, args, words):
+    np.save(tmp_path / "wide.npy", np.zeros((1, 3, 8, 8), "f4"))
+    np.save(tmp_path / "text.npy", np.array(["one"]))
+    np.savez(tmp_path / "whole.npz", image=images)
+    array, archive = (tmp_path / "wide.npy").read_bytes(), (tmp_path / "whole.npz").read_bytes()
+    (tmp_path / "cut.npy").write_bytes(array[:-1])
+    (tmp_path / "huge.npy").write_bytes(
+        array.replace(b"(1, 3, 8, 8), }" + b" " * 20, b"(4000000000000, 4000000000000), }  ")
+    )
+    (tmp_path / "cut.npz").write_bytes(archive[:-30])
+    (tmp_path / "flipped.npz").write_bytes(archive[:1000] + b"\x55" + archive[1001:])
+    (tmp_path / "out.npz").write_text("an earlier result")
+    before = set(tmp_path.iterdir())
+    message = command("run", DIGITS, *args, "--output", "out.npz", status=1)
+    assert words in message and len(message.splitlines()) <= 3
+    assert (tmp_path / "out.npz").read_text() == "an earlier result" and set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "args", [[], ["run"], ["run", "m", "--threads", "0"], ["run", "m", "--input", "x.npy"]]
+)
+def test_bad_usage(command, args):
+    assert "--help" in command(*args, status=2)
+
+
+def test_inspect_needs_no_weights(command, tmp_path):
+    shutil.copy(DIGITS / "model.json", tmp_path)
+    bare, whole = (json.loads(command("inspect", path, "--json")) for path in (".", DIGITS))
+    assert "missing" in bare["weights_error"] and whole["weights_error"] is None
+    assert bare["ops"] == whole["ops"] and {op["place"] for op in bare["ops"]} == {"cpu"}
+    assert bare["inputs"] == [{"name": "image", "dtype": "float32", "shape": [None, 1, 8, 8]}]
+
+
+def test_inspect_shows_each_stage(command):
+    assert "conv2d" in command("inspect", DIGITS)
+    assert "batch_norm" in command("inspect", DIGITS, "--ir", "translated")
+    assert "batch_norm" not in command("inspect", DIGITS, "--ir", "optimized")
+    assert command("inspect", DIGITS, "--dot").startswith("digraph {")
+
+
+def test_bench_makes_up_inputs(command):
+    detector = FIXTURES / "paddle3-pir/detector"
+    assert "--shape" in command("bench", detector, status=1)
+    report = command("bench", detector, "--shape", "image=1,3,8,8", "--runs", "3", "--threads", "1")
+    assert all(words in report for words in ("3 runs on cpu", "p99", "GFLOP/s", "depthwise"))
+
+
+def test_devices_honours_the_cap(command):
+    assert "using portable" in command("devices", env=os.environ | {"OARLOCK_MAX_ISA": "portable"})
+    assert "mmx" in command("devices", env=os.environ | {"OARLOCK_MAX_ISA": "mmx"}, status=1)
