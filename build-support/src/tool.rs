@@ -1,0 +1,40 @@
+//! Finding programs that the system has to provide.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// A program that Cargo cannot install.
+#[derive(Clone, Copy, Debug)]
+pub struct Tool {
+    /// What to tell someone who lacks it.
+    pub description: &'static str,
+    /// The variable that names it.
+    pub variable: &'static str,
+    names: &'static [&'static str],
+    /// Arguments with which a usable one succeeds.
+    probe: &'static [&'static str],
+}
+
+impl Tool {
+    /// An interpreter that can make virtual environments.
+    pub const PYTHON: Self = Self {
+        description: "Python 3.10 or later with venv (Debian: python3-venv)",
+        variable: "PYTHON",
+        names: &["python3", "python"],
+        probe: &["-c", "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))"],
+    };
+
+    /// The program that its variable names, or else the first usable one on the path.
+    pub fn find(&self) -> Result<PathBuf, String> {
+        let candidates = std::env::var_os(self.variable)
+            .map_or_else(|| self.names.iter().map(Into::into).collect(), |chosen| vec![chosen]);
+        let works = |program: &PathBuf| {
+            let status =
+                Command::new(program).args(self.probe).stdout(Stdio::null()).stderr(Stdio::null()).status();
+            status.is_ok_and(|status| status.success())
+        };
+        let found = candidates.into_iter().filter_map(|name| which::which(name).ok()).find(works);
+        found
+            .ok_or_else(|| format!("{} was not found; install it or set {}", self.description, self.variable))
+    }
+}
