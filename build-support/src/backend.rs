@@ -11,7 +11,8 @@ pub struct Backend {
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Self] = &[Self { name: "cpu", feature: None }];
+    pub const ALL: &[Self] =
+        &[Self { name: "cpu", feature: None }, Self { name: "custom", feature: Some("custom") }];
 
     /// The backends in a list separated by commas, where `all` stands for every one.
     pub fn select(list: &str) -> Result<Vec<Self>, String> {

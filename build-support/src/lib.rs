@@ -3,7 +3,13 @@
 //! This crate is an implementation detail and has no stable interface.
 
 mod backend;
+mod kernel_api;
+#[cfg(feature = "bindgen")]
+pub mod paddle_headers;
 mod tool;
 
 pub use backend::Backend;
+pub use kernel_api::build_kernel_api;
 pub use tool::Tool;
+#[cfg(feature = "libclang")]
+pub use tool::find_libclang;

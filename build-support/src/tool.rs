@@ -24,6 +24,14 @@ impl Tool {
         probe: &["-c", "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))"],
     };
 
+    /// A C++ compiler.
+    pub const CXX: Self = Self {
+        description: "a C++ compiler (Debian: g++)",
+        variable: "CXX",
+        names: &["c++"],
+        probe: &["--version"],
+    };
+
     /// The program that its variable names, or else the first usable one on the path.
     pub fn find(&self) -> Result<PathBuf, String> {
         let candidates = std::env::var_os(self.variable)
@@ -37,4 +45,12 @@ impl Tool {
         found
             .ok_or_else(|| format!("{} was not found; install it or set {}", self.description, self.variable))
     }
+}
+
+/// The library that bindgen parses headers with.
+#[cfg(feature = "libclang")]
+pub fn find_libclang() -> Result<PathBuf, String> {
+    let missing =
+        |_| "libclang (Debian: libclang-dev) was not found; install it or set LIBCLANG_PATH".to_owned();
+    clang_sys::load_manually().map(|library| library.path().to_owned()).map_err(missing)
 }

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use phi::{Error, Place, Result, error};
 
+use crate::executor::Executor;
 use crate::format::weights;
 use crate::ir::Graph;
+use crate::lower::Target;
 use crate::model::{Source, without_panics};
 use crate::{Options, TensorSpec, passes};
 
-const TRANSLATED: &str = "translated";
+const LOWERED: &str = "lowered";
 
 /// What a model takes and gives, and how it would run.
 #[non_exhaustive]
@@ -26,9 +28,11 @@ pub struct Inspection {
     pub parameter_count: usize,
     /// Why the weights could not be read. Placeholders then stand for them, also in the IR's constants.
     pub weights_error: Option<Error>,
-    /// The operators that are left after optimisation, in order.
+    /// The operators that are left after optimisation, in order. Those of a loop or a branch follow it.
     pub ops: Vec<OpReport>,
     translated: Graph,
+    target: Target,
+    lowered: String,
 }
 
 /// Where an operator runs, and why.
@@ -43,7 +47,11 @@ pub struct OpReport {
     pub place: Place,
     /// The kernel that computes it, or `view` if it needs none. Kernels' names may change between releases.
     pub kernel: String,
-    /// Why it does not have a better kernel or place, if one exists for this operator.
+    /// The stream that it is queued on, unless it runs on the host.
+    pub stream: Option<String>,
+    /// Whether it runs on the CPU instead of the accelerator that was asked for.
+    pub is_fallback: bool,
+    /// Why it is a fallback, or else why it has only the reference kernel if a tuned one exists.
     pub reason: Option<String>,
 }
 
@@ -52,7 +60,7 @@ pub struct OpReport {
 /// It fails with a list of all the unsupported operators, if there are any.
 pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
     without_panics(|| {
-        let (context, source) = (options.context()?, Source::read(path.as_ref())?);
+        let (target, source) = (options.target()?, Source::read(path.as_ref())?);
         let (weights, weights_error) = match source.weights(options) {
             Ok(weights) => (weights, None),
             Err(error) if options.params.is_some() => return Err(error),
@@ -60,34 +68,57 @@ pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> 
         };
         let parameter_count = weights.iter().map(|(_, tensor)| tensor.numel()).sum();
         let (translated, signature) = source.translate(weights)?;
-        let executor = source.compile(translated.clone(), context, options)?;
-        let ops = executor.steps().iter().map(|step| {
-            let declined = step.choice.declined.last().filter(|_| step.choice.is_reference());
-            OpReport {
-                name: step.op.name().to_owned(),
-                origin: step.origin.to_string(),
-                place: executor.context().place().clone(),
-                kernel: if step.op.is_view() { "view" } else { step.choice.name }.to_owned(),
-                reason: declined.map(|(kernel, reason)| format!("the {kernel} kernel declined: {reason}")),
-            }
-        });
-        let (ops, format) = (ops.collect(), source.program.format.to_string());
+        let executor = source.compile(translated.clone(), &target)?;
+        let (ops, lowered, format) =
+            (reports(&executor), executor.to_string(), source.program.format.to_string());
         let (file, inputs, outputs) = (source.file, signature.inputs, signature.outputs);
-        Ok(Inspection { file, format, inputs, outputs, parameter_count, weights_error, ops, translated })
+        Ok(Inspection {
+            file,
+            format,
+            inputs,
+            outputs,
+            parameter_count,
+            weights_error,
+            ops,
+            translated,
+            target,
+            lowered,
+        })
     })
 }
 
+fn reports(executor: &Executor) -> Vec<OpReport> {
+    let mut reports = Vec::new();
+    for step in executor.steps() {
+        let declined = step.choice.declined.last().filter(|_| step.choice.is_reference());
+        let (place, stream) = executor.location(step);
+        reports.push(OpReport {
+            name: step.op.name().to_owned(),
+            origin: step.origin.to_string(),
+            place: place.clone(),
+            kernel: if step.op.is_view() && !step.op.has_effects() { "view" } else { step.choice.name }
+                .to_owned(),
+            stream: stream.map(str::to_owned),
+            is_fallback: step.origin.fallback.is_some(),
+            reason: (step.origin.fallback.as_deref().map(str::to_owned))
+                .or(declined.map(|(kernel, reason)| format!("the {kernel} kernel declined: {reason}"))),
+        });
+        reports.extend(step.blocks.iter().flat_map(self::reports));
+    }
+    reports
+}
+
 impl Inspection {
-    /// The names that [`Self::ir`] takes, in order: `translated`, one for each pass, and `optimized`. Only
-    /// the first and the last are the same in every release.
+    /// The names that [`Self::ir`] takes, in order: `translated`, one for each pass, `optimized`, and
+    /// `lowered`, which shows streams and waits. The passes may change between releases.
     pub fn stages() -> Vec<&'static str> {
         let passes = passes::PIPELINE.iter().map(|pass| pass.name);
-        [TRANSLATED].into_iter().chain(passes).chain(["optimized"]).collect()
+        ["translated"].into_iter().chain(passes).chain(["optimized", LOWERED]).collect()
     }
 
     /// The program after a stage, as text for people to read.
     pub fn ir(&self, stage: &str) -> Result<String> {
-        Ok(self.graph_after(stage)?.to_string())
+        Ok(if stage == LOWERED { self.lowered.clone() } else { self.graph_after(stage)?.to_string() })
     }
 
     /// The program after a stage, in Graphviz's language.
@@ -101,7 +132,9 @@ impl Inspection {
         let count =
             count.ok_or_else(|| error!(InvalidArgument, "{stage:?} is not one of the stages {stages:?}"))?;
         let mut graph = self.translated.clone();
-        without_panics(|| passes::run(&mut graph, &passes::PIPELINE[..count.min(passes::PIPELINE.len())]))?;
+        without_panics(|| {
+            passes::run(&mut graph, &passes::PIPELINE[..count.min(passes::PIPELINE.len())], &self.target)
+        })?;
         Ok(graph)
     }
 }

@@ -13,6 +13,7 @@
 //! # Ok::<(), fluid::Error>(())
 //! ```
 
+pub mod device;
 mod executor;
 mod format;
 mod inspect;
@@ -21,6 +22,7 @@ mod lower;
 mod model;
 mod options;
 mod passes;
+mod placement;
 mod profile;
 mod signature;
 mod tensor;
@@ -32,6 +34,6 @@ pub use inspect::{Inspection, OpReport, inspect};
 pub use model::Model;
 pub use options::Options;
 pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Result};
-pub use profile::{Event, Profile};
+pub use profile::{Profile, Span};
 pub use signature::TensorSpec;
 pub use tensor::Tensor;

@@ -5,15 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use phi::{Context, DeviceContext, Error, Place, Result};
+use phi::{Context, DenseTensor, Error, Place, Result};
 
-use crate::executor::Executor;
+use crate::executor::{Executor, Request};
 use crate::format::weights::{self, Weights};
 use crate::format::{Program, find_program};
 use crate::ir::Graph;
-use crate::lower::lower;
+use crate::lower::{Target, compile};
 use crate::signature::Signature;
-use crate::{Options, Profile, Tensor, TensorSpec, passes, translator};
+use crate::{Options, Profile, Tensor, TensorSpec, translator};
 
 /// A program with its weights, optimised and ready to run.
 ///
@@ -27,10 +27,10 @@ impl Model {
     /// Loads the model whose program file, folder or export prefix is `path`, in either of Paddle's formats.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         without_panics(|| {
-            let context = options.context()?;
+            let target = options.target()?;
             let source = Source::read(path.as_ref())?;
             let (graph, signature) = source.translate(source.weights(options)?)?;
-            Ok(Self { signature, executor: source.compile(graph, context, options)? })
+            Ok(Self { signature, executor: source.compile(graph, &target)? })
         })
     }
 
@@ -56,28 +56,37 @@ impl Model {
 
     /// Computes the outputs from a tensor for each input, by name.
     ///
+    /// The tensors may be at any place, and the outputs are on the host.
+    ///
     /// A tensor must have its input's rank. Floats of another width are converted, and so are integers if
     /// none of them changes.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        self.call(inputs, None)
+        self.call(inputs, Request::default())
+    }
+
+    /// Like [`Self::run`], but leaves the outputs at [`Self::place`], where another call can take them.
+    pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        self.call(inputs, Request { keeps_outputs: true, profile: None })
     }
 
     /// Like [`Self::run`], and times each kernel.
     pub fn profile(&self, inputs: &[(&str, &Tensor)]) -> Result<(Vec<Tensor>, Profile)> {
-        let mut profile = Profile { start: Instant::now(), duration: Duration::ZERO, events: Vec::new() };
-        let outputs = self.call(inputs, Some(&mut profile))?;
+        let mut profile = Profile { start: Instant::now(), duration: Duration::ZERO, spans: Vec::new() };
+        let outputs = self.call(inputs, Request { keeps_outputs: false, profile: Some(&mut profile) })?;
         profile.duration = profile.start.elapsed();
         Ok((outputs, profile))
     }
 
-    fn call(&self, inputs: &[(&str, &Tensor)], profile: Option<&mut Profile>) -> Result<Vec<Tensor>> {
+    fn call(&self, inputs: &[(&str, &Tensor)], mut request: Request) -> Result<Vec<Tensor>> {
         without_panics(|| {
-            let outputs = self.executor.run(self.signature.bind(inputs)?, profile);
-            Ok(outputs
-                .map_err(|error| self.signature.explain(error, inputs))?
-                .into_iter()
-                .map(Tensor)
-                .collect())
+            let outputs = self.executor.run(self.signature.bind(inputs, self.place())?, &mut request);
+            let place = if request.keeps_outputs { self.place() } else { &Place::Cpu };
+            // An output may be an input, a constant or another output, and the caller is free to write it.
+            let own = |mut output: DenseTensor| match output.is_writable() && output.place() == place {
+                true => Ok(Tensor(output)),
+                false => output.copy_to(place, None).map(Tensor),
+            };
+            outputs.map_err(|error| self.signature.explain(error, inputs))?.into_iter().map(own).collect()
         })
     }
 }
@@ -117,9 +126,8 @@ impl Source {
         Ok((graph, signature))
     }
 
-    pub fn compile(&self, mut graph: Graph, context: DeviceContext, options: &Options) -> Result<Executor> {
-        self.blame(passes::run(&mut graph, if options.optimize { passes::PIPELINE } else { &[] }))?;
-        Ok(Executor::new(self.blame(lower(graph, &context, options.optimize))?, context))
+    pub fn compile(&self, graph: Graph, target: &Target) -> Result<Executor> {
+        self.blame(compile(graph, target))
     }
 
     fn blame<T>(&self, result: Result<T>) -> Result<T> {

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use phi::{ContextPool, DeviceContext, Place, Result, enforce};
 
+use crate::lower::Target;
+
 /// Settings for [`Model::load`](crate::Model::load).
 ///
 /// ```
@@ -14,12 +16,13 @@ pub struct Options {
     pub(crate) params: Option<PathBuf>,
     place: Place,
     threads: Option<usize>,
-    pub(crate) optimize: bool,
+    optimize: bool,
+    fallback: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { params: None, place: Place::Cpu, threads: None, optimize: true }
+        Self { params: None, place: Place::Cpu, threads: None, optimize: true, fallback: true }
     }
 }
 
@@ -54,9 +57,30 @@ impl Options {
         Self { optimize, ..self }
     }
 
-    pub(crate) fn context(&self) -> Result<DeviceContext> {
+    /// With `false`, loading fails if an operator has no kernel on the accelerator, instead of running it on
+    /// the CPU. Arithmetic on shapes stays on the CPU in any case.
+    #[must_use]
+    pub fn fallback(self, fallback: bool) -> Self {
+        Self { fallback, ..self }
+    }
+
+    pub(crate) fn target(&self) -> Result<Target> {
         enforce!(self.threads != Some(0), InvalidArgument, "the number of threads must be at least 1");
-        let context = ContextPool::global().get(&self.place)?;
-        Ok(self.threads.into_iter().fold(context, DeviceContext::with_threads))
+        let context = self
+            .threads
+            .into_iter()
+            .fold(ContextPool::global().get(&self.place)?, DeviceContext::with_threads);
+        let listed = std::env::var("CUSTOM_DEVICE_BLACK_LIST")
+            .ok()
+            .filter(|_| matches!(self.place, Place::Custom(..)));
+        let black_list =
+            listed.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
+        Ok(Target {
+            context,
+            optimize: self.optimize,
+            allows_fallback: self.fallback,
+            black_list,
+            is_block: false,
+        })
     }
 }

@@ -2,24 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use phi::DenseTensor;
+use phi::Place;
 use serde_json::json;
-
-use crate::lower::Step;
 
 /// The timeline of one call, from [`Model::profile`](crate::Model::profile).
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub(crate) start: Instant,
     pub(crate) duration: Duration,
-    pub(crate) events: Vec<Event>,
+    pub(crate) spans: Vec<Span>,
 }
 
-/// One run of one kernel.
+/// One run of one kernel. A loop or a branch counts as one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Event {
-    /// The operator's index in [`Inspection::ops`](crate::Inspection::ops).
+pub struct Span {
+    /// Tells the operator from the model's others, and is the same in every call.
     pub index: usize,
     /// The operator, such as `conv2d`.
     pub name: String,
@@ -27,6 +25,10 @@ pub struct Event {
     pub kernel: String,
     /// The operator in the model's file that it comes from.
     pub origin: String,
+    /// Where it ran.
+    pub place: Place,
+    /// The stream that it ran on, unless that was the host.
+    pub stream: Option<String>,
     /// The shapes of its operands, in the layout that the kernel used.
     pub input_shapes: Vec<Vec<usize>>,
     /// The shapes of its results, likewise.
@@ -39,56 +41,35 @@ pub struct Event {
     pub flops: f64,
 }
 
-impl Event {
-    pub(crate) fn ending_now(
-        index: usize,
-        step: &Step,
-        inputs: &[&DenseTensor],
-        outputs: &[DenseTensor],
-        call_start: Instant,
-        start: Instant,
-    ) -> Self {
-        Self {
-            duration: start.elapsed(),
-            start: start - call_start,
-            index,
-            name: step.op.name().to_owned(),
-            kernel: step.choice.name.to_owned(),
-            origin: step.origin.to_string(),
-            input_shapes: inputs.iter().map(|input| input.dims().to_vec()).collect(),
-            output_shapes: outputs.iter().map(|output| output.dims().to_vec()).collect(),
-            flops: 2.0 * step.op.multiply_adds(inputs) * outputs.first().map_or(0, DenseTensor::numel) as f64,
-        }
-    }
-}
-
 impl Profile {
     /// The time of the whole call.
     pub fn duration(&self) -> Duration {
         self.duration
     }
 
-    /// The kernels that ran, by starting time.
-    pub fn events(&self) -> &[Event] {
-        &self.events
+    /// The kernels that ran, in the order that they were launched.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
     }
 
-    /// The timeline as JSON that `chrome://tracing` and Perfetto open.
+    /// The timeline as JSON that `chrome://tracing` and Perfetto open, with a track for each stream.
     pub fn to_chrome_trace(&self) -> String {
-        let span = |name: &str, start: Duration, duration: Duration, args| {
+        let event = |name: &str, track: usize, start: Duration, duration: Duration, args| {
             let [start, duration] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
-            json!({"name": name, "ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": duration, "args": args})
+            json!({"name": name, "ph": "X", "pid": 0, "tid": track, "ts": start, "dur": duration, "args": args})
         };
-        let kernels = self.events.iter().map(|event| {
-            let Event { kernel, origin, input_shapes: inputs, output_shapes: outputs, .. } = event;
+        let (mut tracks, mut events) =
+            (vec!["cpu".to_owned()], vec![event("run", 0, Duration::ZERO, self.duration, json!({}))]);
+        for span in &self.spans {
+            let Span { kernel, origin, place, input_shapes: inputs, output_shapes: outputs, .. } = span;
+            let title = span.stream.as_ref().map_or(place.to_string(), |stream| format!("{place} {stream}"));
+            let track = tracks.iter().position(|known| *known == title).unwrap_or(tracks.len());
+            tracks.extend((track == tracks.len()).then_some(title));
             let args = json!({"kernel": kernel, "origin": origin, "inputs": inputs, "outputs": outputs});
-            span(&event.name, event.start, event.duration, args)
-        });
-        let track = json!({"name": "thread_name", "ph": "M", "pid": 0, "tid": 0, "args": {"name": "cpu"}});
-        let events: Vec<_> = [track, span("run", Duration::ZERO, self.duration, json!({}))]
-            .into_iter()
-            .chain(kernels)
-            .collect();
+            events.push(event(&span.name, track, span.start, span.duration, args));
+        }
+        let title = |(track, name)| json!({"name": "thread_name", "ph": "M", "pid": 0, "tid": track, "args": {"name": name}});
+        events.extend(tracks.into_iter().enumerate().map(title));
         json!({"traceEvents": events, "displayTimeUnit": "ms"}).to_string()
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use phi::shape::Show;
-use phi::{DType, DenseTensor, Error, Printable, Result, bail, enforce};
+use phi::{DType, DenseTensor, Error, Place, Printable, Result, bail, enforce};
 
 use crate::Tensor;
 use crate::format::{Program, Variable};
@@ -49,12 +49,12 @@ impl Signature {
             .outputs
             .iter()
             .zip(&program.outputs)
-            .map(|(out, (_, id))| spec(out, &program.variables[*id]));
+            .map(|(output, source)| spec(output, &program.variables[source.variable]));
         Self { inputs: inputs.collect(), outputs: outputs.collect() }
     }
 
-    /// Puts a call's tensors in order, each with its input's type.
-    pub fn bind(&self, given: &[(&str, &Tensor)]) -> Result<Vec<DenseTensor>> {
+    /// Puts a call's tensors in order, each with its input's type, for an executor at `place`.
+    pub fn bind(&self, given: &[(&str, &Tensor)], place: &Place) -> Result<Vec<DenseTensor>> {
         let expected = || self.inputs.iter().map(|spec| &spec.name).collect::<Vec<_>>();
         if let Some((name, _)) =
             given.iter().find(|(name, _)| self.inputs.iter().all(|spec| spec.name != *name))
@@ -64,7 +64,7 @@ impl Signature {
         let bind = |spec: &TensorSpec| {
             let mut found = given.iter().filter(|(name, _)| *name == spec.name);
             match (found.next(), found.next()) {
-                (Some((_, tensor)), None) => spec.accept(&tensor.0),
+                (Some((_, tensor)), None) => spec.accept(&tensor.0, place),
                 (None, _) => bail!(InvalidArgument, "the input {spec} is missing"),
                 _ => bail!(InvalidArgument, "the input {:?} is given twice", spec.name),
             }
@@ -92,7 +92,7 @@ impl Signature {
 
 impl TensorSpec {
     /// Floats convert between widths, and integers too if no value changes.
-    fn accept(&self, tensor: &DenseTensor) -> Result<DenseTensor> {
+    fn accept(&self, tensor: &DenseTensor, place: &Place) -> Result<DenseTensor> {
         let (Self { name, dtype, shape }, found) = (self, tensor.dtype());
         enforce!(
             tensor.dims().len() == shape.len(),
@@ -102,8 +102,15 @@ impl TensorSpec {
             shape.len(),
             Show(shape)
         );
+        tensor.wait(None)?;
+        // A program on an accelerator moves its inputs itself, to wherever it needs them.
+        let tensor = if found == *dtype && place.is_accelerator() {
+            tensor.clone()
+        } else {
+            tensor.at(&Place::Cpu, None)?
+        };
         if found == *dtype {
-            return Ok(tensor.clone());
+            return Ok(tensor);
         }
         let same_kind =
             [DType::is_float, DType::is_integer, DType::is_complex].iter().any(|is| is(found) && is(*dtype));

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use phi::{DType, DenseTensor, Element, Place, Result};
+use phi::{ContextPool, DType, DenseTensor, Element, Place, Result, enforce};
+
+use crate::device::Stream;
 
 /// A dense, row-major array. Cloning is cheap: clones share their elements until one is written.
 ///
@@ -47,6 +49,7 @@ impl Tensor {
 
     /// The elements. Fails unless they are on the host and of type `T`.
     pub fn data<T: Element>(&self) -> Result<&[T]> {
+        self.0.wait(None)?;
         self.0.data()
     }
 
@@ -57,6 +60,7 @@ impl Tensor {
 
     /// The elements as bytes. Fails unless they are on the host.
     pub fn bytes(&self) -> Result<&[u8]> {
+        self.0.wait(None)?;
         self.0.bytes()
     }
 
@@ -65,12 +69,46 @@ impl Tensor {
         self.unshared()?.bytes_mut()
     }
 
-    /// The elements as another type, converted as Paddle's `cast` does.
+    /// The elements of a host tensor as another type, converted as Paddle's `cast` does.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
+        self.0.wait(None)?;
         self.0.cast(dtype).map(Self)
     }
 
+    /// The tensor at a place: a copy, unless it is there already.
+    ///
+    /// With a stream the copy is queued, and whatever next uses either tensor waits for it.
+    pub fn to(&self, place: &Place, stream: Option<&Stream>) -> Result<Self> {
+        if self.place() == place {
+            return Ok(self.clone());
+        }
+        let allocator = ContextPool::global().get(place)?.allocator();
+        let mut copy = Self(DenseTensor::allocate(allocator, self.dtype(), self.shape())?);
+        copy.copy_from(self, stream).map(|()| copy)
+    }
+
+    /// Takes the elements of a tensor with the same type and shape, at any place. A stream acts as in [`Self::to`].
+    pub fn copy_from(&mut self, source: &Self, stream: Option<&Stream>) -> Result<()> {
+        let is_alike = (self.dtype(), self.shape()) == (source.dtype(), source.shape());
+        enforce!(is_alike, InvalidArgument, "cannot copy {:?} into {:?}", source.0, self.0);
+        if !self.0.is_writable() {
+            self.0 = DenseTensor::allocate(
+                ContextPool::global().get(self.place())?.allocator(),
+                self.dtype(),
+                self.shape(),
+            )?;
+        }
+        let stream = stream.map(|stream| &stream.0);
+        [&self.0, &source.0].into_iter().try_for_each(|tensor| tensor.wait(stream))?;
+        phi::device::copy(&mut self.0, &source.0, stream)?;
+        if let Some(stream) = stream {
+            [&self.0, &source.0].into_iter().for_each(|tensor| tensor.record_pending(stream));
+        }
+        Ok(())
+    }
+
     fn unshared(&mut self) -> Result<&mut DenseTensor> {
+        self.0.wait(None)?;
         if !self.0.is_writable() {
             self.0 = self.0.deep_copy()?;
         }
@@ -92,6 +130,6 @@ impl Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({:?})", self.0)
+        write!(f, "Tensor({:?} on {})", self.0, self.place())
     }
 }

@@ -1,8 +1,9 @@
-//! What a kernel runs on.
+//! What a kernel runs on, and the places that this process can use.
 
 use std::sync::{Arc, OnceLock};
 
 use crate::cpu::CpuContext;
+use crate::device::{Device, Stream};
 use crate::memory::{Allocator, HostAllocator};
 use crate::{Place, Result};
 
@@ -10,14 +11,20 @@ use crate::{Place, Result};
 #[derive(Clone)]
 pub struct DeviceContext {
     place: Place,
-    allocator: Arc<dyn Allocator>,
     cpu: CpuContext,
+    device: Option<&'static Device>,
+    stream: Option<Stream>,
 }
 
 impl DeviceContext {
     /// The host, with these threads and instructions.
     pub fn host(cpu: CpuContext) -> Self {
-        Self { place: Place::Cpu, allocator: HostAllocator::global(), cpu }
+        Self::detached(Place::Cpu, cpu)
+    }
+
+    /// A place without its device. That is enough to see which registered kernels a program would get there.
+    pub fn detached(place: Place, cpu: CpuContext) -> Self {
+        Self { place, cpu, device: None, stream: None }
     }
 
     /// The place.
@@ -25,9 +32,14 @@ impl DeviceContext {
         &self.place
     }
 
+    /// The accelerator, unless this is the host.
+    pub fn device(&self) -> Option<&'static Device> {
+        self.device
+    }
+
     /// The allocator of the place.
     pub fn allocator(&self) -> Arc<dyn Allocator> {
-        self.allocator.clone()
+        self.device.map_or_else(|| HostAllocator::global() as _, |device| device.allocator() as _)
     }
 
     /// The threads and instructions for work on the host.
@@ -35,40 +47,94 @@ impl DeviceContext {
         &self.cpu
     }
 
+    /// Where kernels queue their work. Without one they finish it before they return.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.stream.as_ref()
+    }
+
     /// The same place, with at most this many threads per kernel.
     pub fn with_threads(self, threads: usize) -> Self {
         Self { cpu: CpuContext::new(self.cpu.isa(), threads), ..self }
     }
+
+    /// The same place, queueing on this stream.
+    pub fn with_stream(self, stream: Stream) -> Self {
+        Self { stream: Some(stream), ..self }
+    }
 }
 
-/// The context of each place, made at first use.
+/// The accelerators that the backends have found.
+#[derive(Default)]
+pub(crate) struct Discovery {
+    pub devices: Vec<Device>,
+    /// Each library that could not be used, and why.
+    pub failures: Vec<(String, String)>,
+    /// Each kind of accelerator that there is no library for, and why.
+    pub absent: Vec<(String, String)>,
+}
+
+/// The context of each place, made at first use. No device's library is loaded until one is asked for.
 pub struct ContextPool {
-    cpu: OnceLock<Result<DeviceContext>>,
+    cpu: OnceLock<Result<CpuContext>>,
+    discovery: OnceLock<Discovery>,
 }
 
 impl ContextPool {
     /// The pool of this process.
     pub fn global() -> &'static Self {
-        static GLOBAL: ContextPool = ContextPool { cpu: OnceLock::new() };
+        static GLOBAL: ContextPool = ContextPool { cpu: OnceLock::new(), discovery: OnceLock::new() };
         &GLOBAL
+    }
+
+    fn discovery(&self) -> &Discovery {
+        self.discovery.get_or_init(|| {
+            let mut found = Discovery::default();
+            let unbuilt = ["gpu", "xpu"].into_iter().chain((!cfg!(feature = "custom")).then_some("custom"));
+            found.absent.extend(unbuilt.map(|kind| (kind.into(), "this build has no such backend".into())));
+            #[cfg(feature = "custom")]
+            crate::custom::discover(&mut found);
+            found
+        })
     }
 
     /// The places that can be used.
     pub fn places(&self) -> Vec<Place> {
-        vec![Place::Cpu]
+        let devices = self.discovery().devices.iter().map(|device| device.place().clone());
+        [Place::Cpu].into_iter().chain(devices).collect()
     }
 
-    /// Why each kind of accelerator offers no place.
+    /// Why each other kind of accelerator, and each plugin that failed, offers no place.
     pub fn unavailable(&self) -> Vec<(String, String)> {
-        ["gpu", "xpu", "custom"].map(|kind| (kind.into(), "this build has no such backend".into())).into()
+        [&self.discovery().absent[..], &self.discovery().failures].concat()
     }
 
     /// The context of a place. An absent place is an error, never a silent run on the CPU.
-    pub fn get(&self, place: &Place) -> Result<DeviceContext> {
-        if *place != Place::Cpu {
-            let found: Vec<_> = self.places().iter().map(Place::to_string).collect();
-            bail!(Unavailable, "there is no place {place}; the places found are: {}", found.join(", "));
+    pub fn get(&'static self, place: &Place) -> Result<DeviceContext> {
+        let cpu = self.cpu.get_or_init(CpuContext::detect).clone()?;
+        let device = if *place == Place::Cpu { None } else { Some(self.device(place)?) };
+        Ok(DeviceContext { place: place.clone(), cpu, device, stream: None })
+    }
+
+    /// The accelerator at a place, ready for use.
+    pub fn device(&'static self, place: &Place) -> Result<&'static Device> {
+        enforce!(
+            *place != Place::Cpu,
+            InvalidArgument,
+            "cpu is not an accelerator, and has no streams or events"
+        );
+        let Discovery { devices, failures, absent } = self.discovery();
+        if let Some(device) = devices.iter().find(|device| device.place() == place) {
+            return device.start().map(|()| device);
         }
-        self.cpu.get_or_init(|| CpuContext::detect().map(DeviceContext::host)).clone()
+        let found: Vec<_> = self.places().iter().map(Place::to_string).collect();
+        let error =
+            error!(Unavailable, "there is no place {place}; the places found are: {}", found.join(", "));
+        // A plugin that failed never told its device type, so any of them may be the one that is meant.
+        let is_custom = matches!(place, Place::Custom(..));
+        let is_meant =
+            |kind: &str| if is_custom { kind == "custom" } else { place.to_string().starts_with(kind) };
+        let causes =
+            absent.iter().filter(|(kind, _)| is_meant(kind)).chain(failures.iter().filter(|_| is_custom));
+        Err(causes.fold(error, |error, (what, why)| error.context(format!("{what}: {why}"))))
     }
 }

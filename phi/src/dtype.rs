@@ -176,6 +176,17 @@ impl Scalar {
         }
     }
 
+    /// The shortest text that tells it from its neighbours in `dtype`.
+    pub fn show(self, dtype: DType) -> String {
+        let is_wide = matches!(dtype, DType::F64 | DType::C128);
+        let real = |value: f64| if is_wide { format!("{value:?}") } else { format!("{:?}", value as f32) };
+        match self {
+            Self::Int(value) => value.to_string(),
+            Self::Float(value) => real(value),
+            Self::Complex(re, im) => format!("({}, {})", real(re), real(im)),
+        }
+    }
+
     #[inline]
     fn imaginary(self) -> f64 {
         if let Self::Complex(_, imaginary) = self { imaginary } else { 0.0 }

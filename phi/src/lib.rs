@@ -6,8 +6,12 @@
 #[macro_use]
 mod enforce;
 
+mod backend;
 mod context;
 pub mod cpu;
+#[cfg(feature = "custom")]
+mod custom;
+pub mod device;
 mod dtype;
 mod error;
 mod kernels;
@@ -19,10 +23,11 @@ pub mod shape;
 mod strided;
 mod tensor;
 
+pub use backend::Backend;
 pub use context::{ContextPool, DeviceContext};
 pub use dtype::{Bool, DType, Element, Scalar};
 pub use error::{Context, Error, ErrorKind, Printable, Result};
 pub use ops::Op;
-pub use place::{Backend, Place};
+pub use place::Place;
 pub use shape::{Fact, Layout};
 pub use tensor::{DenseTensor, Lod};

@@ -1,4 +1,4 @@
-//! Where tensors live, and which family of kernels serves them.
+//! Where tensors live.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,8 +15,12 @@ pub enum Place {
     Cpu,
     /// A CUDA device.
     Gpu(u32),
+    /// Host memory that a CUDA device can reach, spelt `gpu_pinned`.
+    GpuPinned,
     /// A Kunlun device.
     Xpu(u32),
+    /// A Graphcore device. Programs can name one, but no backend runs there.
+    Ipu(u32),
     /// A device of a plugin: its type and index.
     Custom(Arc<str>, u32),
 }
@@ -26,6 +30,8 @@ impl fmt::Display for Place {
         match self {
             Self::Cpu => f.write_str("cpu"),
             Self::Gpu(index) => write!(f, "gpu:{index}"),
+            Self::GpuPinned => f.write_str("gpu_pinned"),
+            Self::Ipu(index) => write!(f, "ipu:{index}"),
             Self::Xpu(index) => write!(f, "xpu:{index}"),
             Self::Custom(kind, index) => write!(f, "{kind}:{index}"),
         }
@@ -46,31 +52,26 @@ impl FromStr for Place {
         match kind {
             "cpu" if index == 0 => Ok(Self::Cpu),
             "gpu" => Ok(Self::Gpu(index)),
+            "gpu_pinned" if index == 0 => Ok(Self::GpuPinned),
+            "ipu" => Ok(Self::Ipu(index)),
             "xpu" => Ok(Self::Xpu(index)),
-            _ if is_name && kind != "cpu" => Ok(Self::Custom(kind.into(), index)),
+            _ if is_name && !["cpu", "gpu_pinned"].contains(&kind) => Ok(Self::Custom(kind.into(), index)),
             _ => Err(malformed()),
         }
     }
 }
 
-/// A family of kernels.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Backend {
-    Cpu,
-    Gpu,
-    Xpu,
-    /// The kernels of the plugin with this device type.
-    Custom(Arc<str>),
-}
+impl Place {
+    /// Whether it computes on its own. Pinned memory is only the host's.
+    pub fn is_accelerator(&self) -> bool {
+        !matches!(self, Self::Cpu | Self::GpuPinned)
+    }
 
-impl From<&Place> for Backend {
-    fn from(place: &Place) -> Self {
-        match place {
-            Place::Cpu => Self::Cpu,
-            Place::Gpu(_) => Self::Gpu,
-            Place::Xpu(_) => Self::Xpu,
-            Place::Custom(kind, _) => Self::Custom(kind.clone()),
+    /// Which device of its kind it is, if it is an accelerator.
+    pub fn index(&self) -> Option<u32> {
+        match *self {
+            Self::Cpu | Self::GpuPinned => None,
+            Self::Gpu(index) | Self::Xpu(index) | Self::Ipu(index) | Self::Custom(_, index) => Some(index),
         }
     }
 }
@@ -81,7 +82,7 @@ mod tests {
 
     #[test]
     fn places_print_as_they_parse() {
-        for text in ["cpu", "gpu:3", "xpu:0", "custom_cpu:12"] {
+        for text in ["cpu", "gpu:3", "gpu_pinned", "xpu:0", "ipu:1", "custom_cpu:12"] {
             assert_eq!(text.parse::<Place>().unwrap().to_string(), text);
         }
         assert_eq!("gpu".parse::<Place>().unwrap(), Place::Gpu(0));

@@ -1,7 +1,8 @@
 //! Kernels, and how one is chosen for an operator.
 //!
 //! Tuned kernels register with `inventory` under (operator, backend, layout, dtype). On the CPU every
-//! operator also has its reference kernel, which serves whatever the tuned ones decline.
+//! operator also has its reference kernel, which serves whatever the tuned ones decline. A plugin's kernels
+//! are known only once it has loaded, so its driver is asked for them.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -21,6 +22,11 @@ pub trait Kernel: Send + Sync {
 
     /// Whether it keeps its own copy of this constant operand, so that only its shape is still needed.
     fn absorbs(&self, _operand: usize) -> bool {
+        false
+    }
+
+    /// Whether it replaces `outputs`, which then come without contents, with tensors of its own.
+    fn allocates_results(&self) -> bool {
         false
     }
 
@@ -148,14 +154,21 @@ pub struct Choice {
     pub kernel: Box<dyn Kernel>,
     /// Its name in the registry, or `reference`.
     pub name: &'static str,
+    /// The backend that it belongs to.
+    pub backend: Backend,
     /// The kernels that were asked before it, with their reasons.
-    pub declined: Vec<(&'static str, &'static str)>,
+    pub declined: Declined,
 }
 
 impl Choice {
     /// The operator's reference kernel.
     pub fn reference(op: Arc<dyn Op>) -> Self {
-        Self { kernel: Box::new(Reference(op)), name: REFERENCE, declined: Vec::new() }
+        Self { kernel: Box::new(Reference(op)), name: REFERENCE, backend: Backend::Cpu, declined: Vec::new() }
+    }
+
+    /// Whether the host could do its job instead. A copy or a wait is about the place itself.
+    pub fn is_replaceable(&self) -> bool {
+        self.backend != Backend::Any
     }
 
     /// Whether no tuned kernel took the operator.
@@ -164,18 +177,37 @@ impl Choice {
     }
 }
 
-/// Prepares the best kernel for an operator at its site.
-pub fn choose(op: &Arc<dyn Op>, site: &Site) -> Result<Choice> {
-    let key = ((&**op as &dyn Any).type_id(), Backend::from(site.context.place()));
-    let mut declined = Vec::new();
-    for def in REGISTRY.get(&key).into_iter().flatten() {
-        match def.try_prepare(&**op, site) {
-            Ok(kernel) => return Ok(Choice { kernel, name: def.name, declined }),
-            Err(Decline::Unsuited(reason)) => declined.push((def.name, reason)),
-            Err(Decline::Failed(error)) => return Err(error),
+/// A kernel's name, and the outcome of preparing it.
+pub type Offer = (&'static str, Result<Box<dyn Kernel>, Decline>);
+
+/// The kernels that were asked, each with its reason for declining.
+pub type Declined = Vec<(&'static str, &'static str)>;
+
+/// Prepares the best kernel that the site's own place has, trying each of its backends in turn.
+pub fn find(op: &Arc<dyn Op>, site: &Site) -> Result<Result<Choice, Declined>> {
+    let (id, mut declined) = ((&**op as &dyn Any).type_id(), Declined::new());
+    for backend in Backend::serving(site.context.place()) {
+        let defs =
+            [backend.clone(), Backend::Any].into_iter().filter_map(|backend| REGISTRY.get(&(id, backend)));
+        let registered =
+            defs.flatten().map(|def| (def.backend.clone(), def.name, def.try_prepare(&**op, site)));
+        let offered = site.context.device().and_then(|device| device.driver().kernel(op, site));
+        for (backend, name, outcome) in
+            registered.chain(offered.map(|(name, outcome)| (backend.clone(), name, outcome)))
+        {
+            match outcome {
+                Ok(kernel) => return Ok(Ok(Choice { kernel, name, backend, declined })),
+                Err(Decline::Unsuited(reason)) => declined.push((name, reason)),
+                Err(Decline::Failed(error)) => return Err(error),
+            }
         }
     }
-    Ok(Choice { declined, ..Choice::reference(op.clone()) })
+    Ok(Err(declined))
+}
+
+/// Like [`find`] for a site on the host, where the reference kernel is the last resort.
+pub fn choose(op: &Arc<dyn Op>, site: &Site) -> Result<Choice> {
+    Ok(find(op, site)?.unwrap_or_else(|declined| Choice { declined, ..Choice::reference(op.clone()) }))
 }
 
 struct Reference(Arc<dyn Op>);

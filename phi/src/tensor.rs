@@ -156,6 +156,14 @@ impl DenseTensor {
         Ok(Self { dims: Dims::from_slice(dims), lod, holder: self.holder.clone(), ..*self })
     }
 
+    /// The first bytes as a tensor of any type.
+    pub fn prefix(&self, dtype: DType, dims: &[usize]) -> Result<Self> {
+        enforce_le!(byte_size(dtype, dims)?, self.byte_len(), OutOfRange, "a part is larger than its tensor");
+        let holder =
+            self.holder.clone().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))?;
+        Self::within(holder, self.offset, dtype, dims, false)
+    }
+
     /// The type and extents without the contents.
     pub fn hollow(&self) -> Self {
         Self { holder: None, ..self.clone() }
@@ -176,10 +184,19 @@ impl DenseTensor {
             .is_some_and(|holder| holder.is_writable() && (planned || Arc::get_mut(holder).is_some()))
     }
 
+    pub(crate) fn holder(&self) -> Result<&Allocation> {
+        self.holder.as_deref().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))
+    }
+
+    /// The address of the first element, at [`Self::place`].
+    pub fn address(&self) -> Result<*mut u8> {
+        Ok(self.holder()?.start().as_ptr().wrapping_add(self.offset))
+    }
+
     fn host_address(&self) -> Result<*mut u8> {
-        let Some(holder) = &self.holder else { bail!(PreconditionNotMet, "the tensor holds no data") };
-        enforce_eq!(*holder.place(), Place::Cpu, PreconditionNotMet, "the tensor is not on the host");
-        Ok(holder.start().as_ptr().wrapping_add(self.offset))
+        let place = self.place();
+        enforce!(!place.is_accelerator(), PreconditionNotMet, "the tensor is on {place}, not on the host");
+        self.address()
     }
 
     /// The bytes of a host tensor.

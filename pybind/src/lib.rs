@@ -1,7 +1,10 @@
 //! `oarlock._native`. The package around it is in `pybind/python`.
 
 mod array;
+mod device;
 mod model;
+mod place;
+mod tensor;
 
 use std::ffi::OsString;
 
@@ -27,8 +30,11 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        device::{Event, Stream, empty_cache, memory_stats, places, synchronize},
         main,
         model::{Model, TensorSpec, load},
+        place::spell,
+        tensor::Tensor,
     };
 
     #[pymodule_export]

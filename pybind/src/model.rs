@@ -2,31 +2,37 @@
 
 use std::path::PathBuf;
 
-use fluid::{Options, Tensor};
+use fluid::Options;
 use numpy::PyArrayDescr;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
+use crate::place::Place;
+use crate::tensor::Tensor;
 use crate::{array, raise};
 
 /// Loads a model in either of Paddle's formats.
 ///
 /// `path` is the program file, its folder, or the prefix given at export. The weights are found beside the
 /// program unless `params` names them. `threads` bounds the threads of a call, and defaults to the cores
-/// that the process may use.
+/// that the process may use. With `fallback=False`, an operator that has no kernel on the accelerator is an
+/// error instead of running on the CPU.
 #[pyfunction]
-#[pyo3(signature = (path, params = None, place = "cpu", threads = None))]
+#[pyo3(
+    signature = (path, params = None, place = Place::default(), threads = None, *, fallback = true),
+    text_signature = "(path, params=None, place='cpu', threads=None, *, fallback=True)"
+)]
 pub(crate) fn load(
     py: Python<'_>,
     path: PathBuf,
     params: Option<PathBuf>,
-    place: &str,
+    place: Place,
     threads: Option<i64>,
+    fallback: bool,
 ) -> PyResult<Model> {
-    let options =
-        params.into_iter().fold(Options::new().place(place.parse().map_err(raise)?), Options::params);
+    let options = params.into_iter().fold(Options::new().place(place.0).fallback(fallback), Options::params);
     let options = threads.map(|count| count.max(0) as usize).into_iter().fold(options, Options::threads);
     py.detach(|| fluid::Model::load(path, &options)).map(Model).map_err(raise)
 }
@@ -49,16 +55,29 @@ impl Model {
         self.0.outputs().iter().cloned().map(TensorSpec).collect()
     }
 
+    /// Where it runs.
+    #[getter]
+    fn place(&self) -> Place {
+        Place(self.0.place().clone())
+    }
+
     /// The most threads that a call uses.
     #[getter]
     fn threads(&self) -> usize {
         self.0.threads()
     }
 
-    /// Computes the outputs from a mapping of input names to arrays, and returns them as a list.
+    /// Computes the outputs from a mapping of input names to arrays or tensors, and returns a list of arrays.
+    /// With `on_device=True` it returns tensors at the model's place instead.
     ///
     /// Other Python threads run meanwhile. The arrays are read in place, so do not write them until it returns.
-    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    #[pyo3(signature = (inputs, *, on_device = false))]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &Bound<'py, PyAny>,
+        on_device: bool,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let items: Vec<(PyBackedStr, Bound<PyAny>)> = match inputs.cast::<PyDict>() {
             Ok(dict) => {
                 dict.iter().map(|(name, value)| Ok((name.extract()?, value))).collect::<PyResult<_>>()?
@@ -67,9 +86,16 @@ impl Model {
         };
         let wanted =
             |name: &str| self.0.inputs().iter().find(|spec| spec.name == name).map(|spec| spec.dtype);
-        let tensors = items.iter().map(|(name, value)| array::to_tensor(name, value, wanted(name)));
-        let tensors = tensors.collect::<PyResult<Vec<Tensor>>>()?;
+        let tensors = items.iter().map(|(name, value)| Tensor::borrow(name, value, wanted(name)));
+        let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
         let named: Vec<_> = items.iter().map(|(name, _)| &**name).zip(&tensors).collect();
+        if on_device {
+            let outputs = py.detach(|| self.0.run_on_device(&named)).map_err(raise)?;
+            return outputs
+                .into_iter()
+                .map(|output| Ok(Bound::new(py, Tensor::from(output))?.into_any()))
+                .collect();
+        }
         let outputs = py.detach(|| self.0.run(&named)).map_err(raise)?;
         outputs.into_iter().map(|output| array::from_tensor(py, output)).collect()
     }

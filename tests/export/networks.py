@@ -120,7 +120,15 @@ class Arithmetic(Network):
         reduced = [x.sum([0, 2]), x.mean(1, keepdim=True), x.max(-1), x.min(1), x.prod(2), x.mean()]
         reduced += [paddle.linalg.norm(x, 1, axis=2), paddle.argmin(x, 1, dtype="int32"), paddle.argmax(x)]
         products = [paddle.matmul(x, x, transpose_x=True), x @ row, paddle.bmm(x, x.transpose([0, 2, 1]))]
-        integers = [n * 3 - 7, n.sum(1), paddle.clip(n, 2, 6), n.astype("float64") / 3]
+        integers = [
+            n < 4,
+            n >= 4,
+            x > row,
+            n * 3 - 7,
+            n.sum(1),
+            paddle.clip(n, 2, 6),
+            n.astype("float64") / 3,
+        ]
         return [paddle.stack(unary), paddle.stack(binary), *reduced, *products, *integers]
 
 
@@ -151,4 +159,35 @@ class Shapes(Network):
         return [*views, *parts, *made, paddle.concat([repeated, x]) + 1]
 
 
-ALL = [Detector, Encoder, Windows, Arithmetic, Shapes]
+class Recurrence(Network):
+    """A loop that carries two tensors and a counter, and reads a weight and an input from outside."""
+
+    inputs: ClassVar = {"x": ("float32", [[2, 4], [3, 4]]), "count": ("int64", [[1], [1]])}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cell = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor, count: Tensor) -> Tensor:
+        step, state, total = paddle.zeros([1], "int64"), x * 0.5, x + 1
+        while step <= count:
+            state = paddle.tanh(self.cell(state) + x)
+            total = total + state
+            step = step + 1
+        return state * 2, total, step
+
+
+class Head(Network):
+    """Only what the kernels of tests/plugins can do."""
+
+    inputs: ClassVar = {"counts": ("int64", [[2, 4], [3, 4]])}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classes = nn.Linear(4, 3, bias_attr=False)
+
+    def forward(self, counts: Tensor) -> Tensor:
+        return F.relu(self.classes(counts.astype("float32")))
+
+
+ALL = [Detector, Encoder, Windows, Arithmetic, Shapes, Recurrence, Head]

@@ -1,8 +1,12 @@
+import ctypes
+import gc
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import oarlock
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -56,3 +60,41 @@ def command(tmp_path):
         return done.stderr if status else done.stdout
 
     return run
+
+
+def from_xtask(variable):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set: `cargo xtask test` sets it if it finds the tools")
+    return Path(os.environ[variable])
+
+
+class Sim:
+    """The controls of the simulated devices in this process."""
+
+    def __init__(self):
+        root = from_xtask("CUSTOM_DEVICE_ROOT")
+        assert "sim:3" in oarlock.core.places()
+        self.library = ctypes.CDLL(root / "libsim.so")
+        self.library.sim_configure.restype, self.library.sim_counter.restype = ctypes.c_bool, ctypes.c_int64
+
+    def configure(self, settings):
+        assert self.library.sim_configure(settings.encode())
+
+    def counts(self, *names):
+        return np.array([self.library.sim_counter(name.encode()) for name in names])
+
+    def in_use(self):
+        gc.collect()
+        for place in oarlock.core.places():
+            oarlock.core.empty_cache(place)
+        return self.counts("bytes", "streams", "events").tolist()
+
+
+@pytest.fixture
+def sim():
+    """Also checks that the test leaves nothing on the devices."""
+    sim = Sim()
+    before = sim.in_use()
+    yield sim
+    sim.configure("")
+    assert sim.in_use() == before

@@ -1,8 +1,11 @@
 //! Tests through the public interface of `oarlock-fluid`. Paddle's answers are checked in `tests/python`.
 
 mod damage;
+#[cfg(feature = "custom")]
+mod devices;
 mod files;
 mod optimiser;
+mod program;
 mod running;
 
 use std::path::{Path, PathBuf};

@@ -5,6 +5,7 @@ mod build;
 mod check;
 mod fixtures;
 mod shell;
+mod stand_ins;
 mod venv;
 
 use std::process::ExitCode;
@@ -21,6 +22,8 @@ enum Task {
     Test,
     /// Run rustfmt, clippy, ruff and mypy
     Lint,
+    /// Build the sim plugin, and print the `export` lines that make it visible
+    StandIns,
     Fixtures(fixtures::Fixtures),
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Task::Wheel(task) => task.run(),
         Task::Test => check::test(),
         Task::Lint => check::lint(),
+        Task::StandIns => stand_ins::print_exports(),
         Task::Fixtures(task) => task.run(),
         Task::Bench(task) => task.run(),
     };

@@ -64,6 +64,15 @@ impl Venv {
         python
     }
 
+    /// The folder of C++ headers in its Paddle.
+    pub fn paddle_include(&self) -> Result<PathBuf> {
+        let output = self
+            .python()
+            .args(["-c", "import sysconfig; print(sysconfig.get_path('platlib'), end='')"])
+            .output()?;
+        Ok(PathBuf::from(String::from_utf8(output.stdout)?).join("paddle/include"))
+    }
+
     pub fn install_wheel(&self, wheel: &Path) -> Result<()> {
         self.module("pip").args(["install", "--quiet", "--force-reinstall", "--no-deps"]).arg(wheel).run()
     }

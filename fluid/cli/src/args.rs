@@ -23,11 +23,15 @@ pub(crate) struct ModelArgs {
     /// Run the program as it is written, on slow reference kernels
     #[arg(long)]
     no_optimize: bool,
+    /// Fail if an operator has no kernel on the accelerator, instead of running it on the CPU
+    #[arg(long)]
+    no_fallback: bool,
 }
 
 impl ModelArgs {
     pub fn options(&self) -> Options {
-        let options = Options::new().place(self.place.clone()).optimize(!self.no_optimize);
+        let options =
+            Options::new().place(self.place.clone()).optimize(!self.no_optimize).fallback(!self.no_fallback);
         self.params.iter().fold(options, Options::params)
     }
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fluid::{Event, Model, Result, Tensor, TensorSpec};
+use fluid::{Model, Result, Span, Tensor, TensorSpec};
 use phi::{DenseTensor, Scalar, enforce, error};
 
 use crate::args::{CallArgs, Inputs, borrowed};
@@ -59,12 +59,8 @@ impl Bench {
         let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100).max(1) - 1];
         let figures = [first, percentile(0), percentile(50), percentile(90), percentile(99), percentile(100)];
         let latencies = [row!["first", "min", "p50", "p90", "p99", "max"], figures.map(milliseconds).into()];
-        let events = profiles.iter().flat_map(|profile| profile.events());
-        Ok(format!(
-            "{text}Latency in ms\n{}Operators\n{}",
-            table(">>>>>>", latencies),
-            self.operators(events)
-        ))
+        let spans = profiles.iter().flat_map(|profile| profile.spans());
+        Ok(format!("{text}Latency in ms\n{}Operators\n{}", table(">>>>>>", latencies), self.operators(spans)))
     }
 
     fn repeat<T>(&self, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
@@ -103,41 +99,48 @@ impl Bench {
     }
 
     /// A table of each operator's median time, by kind or one by one.
-    fn operators<'a>(&self, events: impl Iterator<Item = &'a Event>) -> String {
-        let mut by_operator = BTreeMap::<usize, Vec<&Event>>::new();
-        events.for_each(|event| by_operator.entry(event.index).or_default().push(event));
-        let mut groups = BTreeMap::<_, Vec<&Event>>::new();
+    fn operators<'a>(&self, spans: impl Iterator<Item = &'a Span>) -> String {
+        let mut by_operator = BTreeMap::<usize, Vec<&Span>>::new();
+        spans.for_each(|span| by_operator.entry(span.index).or_default().push(span));
+        let mut groups = BTreeMap::<_, Vec<&Span>>::new();
         for (index, mut runs) in by_operator {
-            runs.sort_by_key(|event| event.duration);
+            runs.sort_by_key(|span| span.duration);
             let median = runs[runs.len() / 2];
             groups
-                .entry((self.each.then_some(index), &median.name, &median.kernel))
+                .entry((self.each.then_some(index), &median.name, &median.kernel, median.place.to_string()))
                 .or_default()
                 .push(median);
         }
-        let time = |events: &[&Event]| events.iter().map(|event| event.duration).sum::<Duration>();
+        let time = |spans: &[&Span]| spans.iter().map(|span| span.duration).sum::<Duration>();
         let mut groups: Vec<_> = groups.into_values().collect();
         if !self.each {
-            groups.sort_by_key(|events| std::cmp::Reverse(time(events)));
+            groups.sort_by_key(|spans| std::cmp::Reverse(time(spans)));
         }
         let total = time(&groups.concat()).as_secs_f64();
-        let rows = groups.iter().map(|events| {
-            let (event, seconds) = (events[0], time(events).as_secs_f64());
-            let flops: f64 = events.iter().map(|event| event.flops).sum();
+        let rows = groups.iter().map(|spans| {
+            let (span, seconds) = (spans[0], time(spans).as_secs_f64());
+            let flops: f64 = spans.iter().map(|span| span.flops).sum();
             let rate = if flops > 0.0 { format!("{:.1}", flops / seconds / 1e9) } else { String::new() };
-            let shapes = event.input_shapes.iter().take(2).map(|shape| format!("{shape:?} "));
+            let shapes = span.input_shapes.iter().take(2).map(|shape| format!("{shape:?} "));
             let detail = match self.each {
                 true => {
-                    shapes.chain(event.output_shapes.iter().map(|shape| format!("-> {shape:?}"))).collect()
+                    shapes.chain(span.output_shapes.iter().map(|shape| format!("-> {shape:?}"))).collect()
                 }
-                false => events.len().to_string(),
+                false => spans.len().to_string(),
             };
             let share = format!("{:.1}%", 100.0 * seconds / total);
-            row![event.name, event.kernel, milliseconds(time(events)), share, rate, detail]
+            row![span.name, span.place, span.kernel, milliseconds(time(spans)), share, rate, detail]
         });
-        let heading =
-            row!["operator", "kernel", "ms", "share", "GFLOP/s", if self.each { "shapes" } else { "count" }];
-        table("<<>>><", [heading].into_iter().chain(rows))
+        let heading = row![
+            "operator",
+            "place",
+            "kernel",
+            "ms",
+            "share",
+            "GFLOP/s",
+            if self.each { "shapes" } else { "count" }
+        ];
+        table("<<<>>><", [heading].into_iter().chain(rows))
     }
 }
 

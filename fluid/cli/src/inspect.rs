@@ -16,6 +16,7 @@ use crate::table::{row, table};
 #[command(after_help = "\
 Examples:
   oarlock inspect examples/digits
+  oarlock inspect examples/digits --place sim:0
   oarlock inspect examples/digits --ir optimized
   oarlock inspect examples/digits --dot | dot -Tsvg > digits.svg")]
 pub(crate) struct Inspect {
@@ -57,12 +58,17 @@ fn to_text(model: &Inspection) -> String {
         text += &format!("{title}\n{}", table("<", specs.iter().map(|spec| row![spec])));
     }
     let mut counts = BTreeMap::<_, usize>::new();
-    for OpReport { name, place, kernel, reason, .. } in &model.ops {
-        *counts.entry(row![name, place, kernel, reason.as_deref().unwrap_or("")]).or_default() += 1;
+    for OpReport { name, place, kernel, reason, is_fallback, .. } in &model.ops {
+        let reason = reason.as_ref().filter(|_| !is_fallback);
+        *counts.entry(row![name, place, kernel, reason.map_or("", |why| why)]).or_default() += 1;
     }
     let rows = counts.into_iter().map(|(cells, count)| [row![count], cells].concat());
     let heading = row!["count", "operator", "place", "kernel", ""];
-    text + &format!("Operators after optimisation\n{}", table("><<<<", [heading].into_iter().chain(rows)))
+    text += &format!("Operators after optimisation\n{}", table("><<<<", [heading].into_iter().chain(rows)));
+    let fallbacks = model.ops.iter().filter(|op| op.is_fallback);
+    let fallbacks =
+        table("<<<", fallbacks.map(|op| row![op.name, op.origin, op.reason.as_deref().unwrap_or("")]));
+    if fallbacks.is_empty() { text } else { format!("{text}Fallbacks to the CPU\n{fallbacks}") }
 }
 
 fn to_json(model: &Inspection) -> Value {
@@ -72,9 +78,12 @@ fn to_json(model: &Inspection) -> Value {
             .map(|spec| json!({"name": spec.name, "dtype": spec.dtype.name(), "shape": spec.shape}))
             .collect()
     };
-    let ops = model.ops.iter().map(|OpReport { name, place, kernel, reason, origin, .. }| {
-        json!({"name": name, "place": place.to_string(), "kernel": kernel, "reason": reason, "origin": origin})
-    });
+    let ops = model.ops.iter().map(
+        |OpReport { name, place, kernel, reason, origin, stream, is_fallback, .. }| {
+            json!({"name": name, "place": place.to_string(), "stream": stream, "kernel": kernel,
+            "fallback": is_fallback, "reason": reason, "origin": origin})
+        },
+    );
     json!({
         "file": model.file.to_string_lossy(),
         "format": model.format,

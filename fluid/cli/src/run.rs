@@ -29,13 +29,20 @@ pub(crate) struct Run {
 impl Run {
     pub fn execute(self) -> Result<String> {
         let (model, inputs) = self.call.load()?;
-        let (outputs, profile) = model.profile(&borrowed(&inputs))?;
-        let named = || model.outputs().iter().map(|spec| spec.name.as_str()).zip(&outputs);
         let mut files = Vec::new();
+        let outputs = match &self.profile {
+            None => model.run(&borrowed(&inputs))?,
+            Some(path) => {
+                let (outputs, profile) = model.profile(&borrowed(&inputs))?;
+                files.push((path.as_path(), profile.to_chrome_trace().into_bytes()));
+                outputs
+            }
+        };
+        let named = || model.outputs().iter().map(|spec| spec.name.as_str()).zip(&outputs);
         if let Some(path) = &self.output {
             files.push((path.as_path(), npz::encode(named())?));
         }
-        files.extend(self.profile.as_deref().map(|path| (path, profile.to_chrome_trace().into_bytes())));
+
         atomic::write_all(&files)?;
         named().map(|(name, tensor)| summary(name, tensor)).collect()
     }

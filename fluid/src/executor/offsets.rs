@@ -6,7 +6,7 @@ use phi::memory::ALIGNMENT;
 use phi::{Result, error};
 
 /// Hands out the lowest offset that fits, which keeps the busy part of the arena small and in the cache.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Offsets {
     /// In order, and never adjacent.
     gaps: Vec<Range<usize>>,

@@ -12,7 +12,7 @@ use super::schedule::{Action, Schedule, Stage};
 use crate::lower::{Lowered, Operand, Slot, Step};
 
 /// All that a stage's plan depends on.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Key {
     extents: SmallVec<[usize; 16]>,
     contents: Vec<u8>,
@@ -33,19 +33,20 @@ impl Key {
 }
 
 pub(super) enum Placement {
-    /// Computed while planning, or hollow because only its shape is read.
+    /// Computed while planning. Or hollow, because only its shape is read or its kernel allocates it.
     Known(DenseTensor),
     View(Dims),
-    /// In a block of its own, since it outlives the stage.
+    /// In a block of its own, since it outlives the stage or passes between lanes.
     Owned(Dims),
-    /// At this offset.
+    /// At this offset in the arena of its step's lane.
     Arena(usize, Dims),
 }
 
 pub(super) struct Plan {
     /// One for each result of each step.
     pub placements: Vec<Placement>,
-    pub arena_bytes: usize,
+    /// For each lane, the size of its arena and the step at which it is fullest.
+    pub arenas: Vec<(usize, usize)>,
 }
 
 impl Plan {
@@ -56,26 +57,31 @@ impl Plan {
         stage: &Stage,
         earlier: &[DenseTensor],
     ) -> Result<Self> {
-        let (results, blocks, offsets) = Default::default();
-        let mut planner = Planner { schedule, stage, earlier, results, blocks, offsets };
-        let mut placements = Vec::new();
+        let ((results, blocks), offsets) =
+            (Default::default(), vec![Offsets::default(); program.streams.len() + 1]);
+        let mut planner = Planner { program, schedule, earlier, results, blocks, offsets };
+        let (mut placements, mut arenas) = (Vec::new(), vec![(0, 0); program.streams.len() + 1]);
         for index in stage.steps.clone() {
             let step = &program.steps[index];
             planner.step(index, step, &mut placements).context(|| format!("in {}", step.origin))?;
+            let bytes = planner.offsets[step.lane].high_water();
+            if bytes > arenas[step.lane].0 {
+                arenas[step.lane] = (bytes, index);
+            }
         }
-        Ok(Self { placements, arena_bytes: planner.offsets.high_water() })
+        Ok(Self { placements, arenas })
     }
 }
 
 struct Planner<'a> {
+    program: &'a Lowered,
     schedule: &'a Schedule,
-    stage: &'a Stage,
     earlier: &'a [DenseTensor],
     /// The stage's slots so far. Only those computed while planning have contents.
     results: Vec<DenseTensor>,
-    /// The offset and size of each live owner in the arena.
-    blocks: HashMap<Slot, (usize, usize)>,
-    offsets: Offsets,
+    /// The lane, offset and size of each live owner in an arena.
+    blocks: HashMap<Slot, (usize, (usize, usize))>,
+    offsets: Vec<Offsets>,
 }
 
 impl Planner<'_> {
@@ -93,17 +99,18 @@ impl Planner<'_> {
             let dims = Dims::from_slice(result.dims());
             placements.push(match action {
                 Action::Plan | Action::Skip => Placement::Known(result.clone()),
-                Action::View => Placement::View(dims),
-                Action::Run if self.schedule.last_use[slot] >= self.stage.steps.end => Placement::Owned(dims),
-                Action::Run => Placement::Arena(self.place(index, step, slot, result)?, dims),
+                _ if step.choice.kernel.allocates_results() => Placement::Known(result.clone()),
+                _ if step.op.is_view() => Placement::View(dims),
+                _ if !self.schedule.is_private[slot] => Placement::Owned(dims),
+                _ => Placement::Arena(self.place(index, step, slot, result)?, dims),
             });
         }
         for slot in step.reads().map(|(slot, _)| slot).chain(step.outputs.clone()) {
             let owner = self.schedule.owners[slot];
             if self.schedule.last_use[owner] == index
-                && let Some((offset, bytes)) = self.blocks.remove(&owner)
+                && let Some((lane, (offset, bytes))) = self.blocks.remove(&owner)
             {
-                self.offsets.release(offset, bytes);
+                self.offsets[lane].release(offset, bytes);
             }
         }
         self.results.extend(results);
@@ -114,6 +121,13 @@ impl Planner<'_> {
         let inputs: SmallVec<[_; 8]> = step.inputs.iter().map(|input| self.tensor(input)).collect();
         if action == Action::Plan {
             return step.op.evaluate(&inputs);
+        }
+        if step.op.decides_shapes() {
+            return step
+                .outputs
+                .clone()
+                .map(|slot| DenseTensor::shape_only(self.program.dtypes[slot], &[]))
+                .collect();
         }
         let fact = |(operand, input): (usize, &&DenseTensor)| match step.op.role(operand) {
             Role::Attribute => Fact::from((*input).clone()),
@@ -146,10 +160,10 @@ impl Planner<'_> {
         };
         let overwritten = step.reads().map(|(slot, _)| owners[slot]).find(may_overwrite);
         let block = match overwritten.and_then(|owner| self.blocks.remove(&owner)) {
-            Some(block) => block,
-            None => self.offsets.reserve(byte_size(result.dtype(), result.dims())?)?,
+            Some((_, block)) => block,
+            None => self.offsets[step.lane].reserve(byte_size(result.dtype(), result.dims())?)?,
         };
-        self.blocks.insert(slot, block);
+        self.blocks.insert(slot, (step.lane, block));
         Ok(block.0)
     }
 }

@@ -6,32 +6,63 @@ use phi::{Result, bail, enforce, error};
 use prost::Message;
 
 use super::{
-    Attribute, Declared, Format, Operation, Program, Slot, Variable, VariableId, dtype_from_code, proto,
-    truncated,
+    Attribute, Block, Declared, Format, Operation, Output, Program, Slot, Variable, VariableId,
+    dtype_from_code, place_from_code, proto, truncated,
 };
 
 /// Feed and fetch lists, readers and raw variables: persistable, but never saved.
 const UNSAVED_KINDS: [i32; 4] = [9, 10, 15, 17];
 
+const BLOCK_ATTRIBUTE: i32 = 8;
+
 pub(super) fn parse(bytes: &[u8]) -> Result<Program> {
     if is_cut_short(bytes) {
         return Err(truncated(format_args!("inside the program, after {} bytes", bytes.len())));
     }
-    let mut file = proto::ProgramDesc::decode(bytes)
+    let file = proto::ProgramDesc::decode(bytes)
         .map_err(|why| error!(InvalidArgument, "the program is corrupt: {why}"))?;
-    let mut names = Names::default();
-    // The main block comes first, so its declarations are the ones that stand.
-    file.blocks.iter_mut().flat_map(|block| block.vars.drain(..)).for_each(|desc| names.declare(desc));
-    let mut blocks: Vec<Vec<_>> = (file.blocks.into_iter())
-        .map(|block| {
-            block.ops.into_iter().enumerate().map(|(index, op)| names.operation(index, op)).collect()
-        })
+    let (mut names, mut blocks) = (Names::default(), Vec::new());
+    for block in file.blocks {
+        names.enter(block.parent);
+        block.vars.into_iter().for_each(|desc| names.declare(desc));
+        let operations = block.ops.into_iter().enumerate().map(|(index, op)| names.operation(index, op));
+        blocks.push(Block { arguments: Vec::new(), operations: operations.collect() });
+    }
+    let Some(Block { operations: main, .. }) = blocks.first_mut() else {
+        bail!(InvalidArgument, "the program has no block")
+    };
+    let mut variables = names.variables;
+    let mut inputs = take_columns(main, "feed", |op| &op.outputs)?;
+    // Its own `shape` and `dtype` may be placeholders, so the variable's declaration stands.
+    for op in main.extract_if(.., |op| op.name == "data") {
+        let (id, [index, kind]) = (
+            only_variable(&op, &op.outputs)?,
+            ["place_device_id", "place_device_type"].map(|name| op.attribute(name)),
+        );
+        variables[id].place = op.attribute("place").and_then(|code| place_from_code(code, index, kind));
+        inputs.push(id);
+    }
+    let fetches = take_columns(main, "fetch", |op| &op.inputs)?.into_iter();
+    let mut outputs: Vec<_> = fetches
+        .map(|variable| Output { name: variables[variable].name.clone(), variable, is_shadow: false })
         .collect();
-    let Some(main) = blocks.first_mut() else { bail!(InvalidArgument, "the program has no block") };
-    let inputs = take_columns(main, "feed", |op| &op.outputs)?;
-    let outputs = take_columns(main, "fetch", |op| &op.inputs)?;
-    let outputs = outputs.into_iter().map(|id| (names.variables[id].name.clone(), id)).collect();
-    Ok(Program { format: Format::Legacy, variables: names.variables, blocks, inputs, outputs })
+    for op in main.extract_if(.., |op| op.name == "shadow_output") {
+        let variable = only_variable(&op, &op.inputs)?;
+        let name = if let Some(Attribute::Text(name)) = op.attribute("name") {
+            name
+        } else {
+            &variables[variable].name
+        };
+        outputs.push(Output { name: name.clone(), variable, is_shadow: true });
+    }
+    Ok(Program { format: Format::Legacy, variables, blocks, inputs, outputs })
+}
+
+fn only_variable(op: &Operation, slots: &[Slot]) -> Result<VariableId> {
+    match slots.first().map(|slot| &slot.variables[..]) {
+        Some(&[variable]) => Ok(variable),
+        _ => bail!(InvalidArgument, "the {} at op {} does not have one variable", op.name, op.index),
+    }
 }
 
 /// Whether an outermost field runs past the end. All of them are messages, with one-byte keys.
@@ -54,11 +85,10 @@ fn take_columns(
 ) -> Result<Vec<VariableId>> {
     let mut columns = Vec::new();
     for op in block.extract_if(.., |op| op.name == name) {
-        let column = op.attributes.iter().find(|(name, _)| name == "col").map(|(_, value)| value);
-        match (column, side(&op).first().map(|slot| &slot.variables[..])) {
-            (Some(&Attribute::Int(column)), Some(&[variable])) => columns.push((column, variable)),
-            _ => bail!(InvalidArgument, "the {name} at op {} lacks its column or its variable", op.index),
-        }
+        let Some(&Attribute::Int(column)) = op.attribute("col") else {
+            bail!(InvalidArgument, "the {name} at op {} has no column", op.index)
+        };
+        columns.push((column, only_variable(&op, side(&op))?));
     }
     columns.sort_unstable();
     enforce!(columns.is_sorted_by(|a, b| a.0 < b.0), InvalidArgument, "two {name} operators have one column");
@@ -67,27 +97,43 @@ fn take_columns(
 
 #[derive(Default)]
 struct Names {
-    ids: HashMap<String, VariableId>,
+    /// For each block so far, its own names and its parent. The last is the one being read.
+    scopes: Vec<(HashMap<String, VariableId>, Option<usize>)>,
     variables: Vec<Variable>,
 }
 
 impl Names {
+    fn enter(&mut self, parent: i32) {
+        let parent = usize::try_from(parent).ok().filter(|&parent| parent < self.scopes.len());
+        self.scopes.push((HashMap::new(), parent));
+    }
+
+    fn add(&mut self, variable: Variable) -> VariableId {
+        let id = self.variables.len();
+        self.scopes.last_mut().map(|(names, _)| names.insert(variable.name.clone(), id));
+        self.variables.push(variable);
+        id
+    }
+
+    /// The nearest declaration. A name without one is left for the translator to refuse.
     fn id(&mut self, name: String) -> VariableId {
-        *self.ids.entry(name).or_insert_with_key(|name| {
-            self.variables.push(Variable { name: name.clone(), ..Variable::default() });
-            self.variables.len() - 1
-        })
+        let chain = std::iter::successors(self.scopes.last(), |(_, parent)| {
+            parent.map(|parent| &self.scopes[parent])
+        });
+        let found = chain.take(super::MAX_BLOCK_DEPTH + 1).find_map(|(names, _)| names.get(&name).copied());
+        found.unwrap_or_else(|| self.add(Variable { name, ..Variable::default() }))
     }
 
     fn declare(&mut self, desc: proto::VarDesc) {
-        if !self.ids.contains_key(&desc.name) {
-            let id = self.id(desc.name);
-            let tensor = desc.var_type.dense.map(|dense| dense.tensor);
-            let variable = &mut self.variables[id];
-            variable.declared =
-                tensor.and_then(|t| Some(Declared::new(dtype_from_code(t.dtype.into())?, &t.dims)));
-            variable.stored = desc.persistable && !UNSAVED_KINDS.contains(&desc.var_type.kind);
+        let is_main = self.scopes.len() == 1;
+        // A nested block repeats the declarations of the parameters that it reads.
+        if desc.persistable && !is_main && self.scopes[0].0.contains_key(&desc.name) {
+            return;
         }
+        let tensor = desc.var_type.dense.map(|dense| dense.tensor);
+        let declared = tensor.and_then(|t| Some(Declared::new(dtype_from_code(t.dtype.into())?, &t.dims)));
+        let stored = desc.persistable && !UNSAVED_KINDS.contains(&desc.var_type.kind);
+        self.add(Variable { name: desc.name, declared, stored, place: None });
     }
 
     fn ids(&mut self, names: Vec<String>) -> Vec<VariableId> {
@@ -101,9 +147,16 @@ impl Names {
                 .map(|slot| Slot { name: slot.slot, variables: self.ids(slot.variables) })
                 .collect()
         });
-        let attributes = op.attrs.into_iter().filter(|attr| attr.name != "op_callstack");
+        let blocks = op
+            .attrs
+            .iter()
+            .filter(|attr| attr.kind == BLOCK_ATTRIBUTE)
+            .map(|attr| attr.block as usize)
+            .collect();
+        let attributes =
+            op.attrs.into_iter().filter(|attr| attr.name != "op_callstack" && attr.kind != BLOCK_ATTRIBUTE);
         let attributes = attributes.map(|attr| self.attribute(attr)).collect();
-        Operation { name: op.name, index, inputs, outputs, attributes }
+        Operation { name: op.name, index, inputs, outputs, attributes, blocks }
     }
 
     fn attribute(&mut self, attr: proto::OpAttr) -> (String, Attribute) {

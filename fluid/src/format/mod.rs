@@ -13,10 +13,12 @@ use std::io::Read;
 use std::path::Path;
 
 pub(crate) use locate::find_program;
-use phi::{Context, DType, Result, bail, enforce, enforce_le, error, shape};
+use phi::{Context, DType, Place, Result, bail, enforce, enforce_le, error, shape};
 use sniff::Content;
 
 const MAX_PROGRAM_BYTES: u64 = 512 << 20;
+/// Blocks are translated and run by recursion.
+pub(crate) const MAX_BLOCK_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
@@ -39,9 +41,22 @@ pub(crate) struct Program {
     pub format: Format,
     pub variables: Vec<Variable>,
     /// The main block comes first. Feeds, fetches and parameters are not among the operations.
-    pub blocks: Vec<Vec<Operation>>,
+    pub blocks: Vec<Block>,
     pub inputs: Vec<VariableId>,
-    pub outputs: Vec<(String, VariableId)>,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Default)]
+pub(crate) struct Block {
+    pub arguments: Vec<VariableId>,
+    pub operations: Vec<Operation>,
+}
+
+pub(crate) struct Output {
+    pub name: String,
+    pub variable: VariableId,
+    /// Whether it comes from a `shadow_output`, which leaves it on the accelerator, and not from a fetch.
+    pub is_shadow: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +66,8 @@ pub(crate) struct Variable {
     pub declared: Option<Declared>,
     /// Whether its value is among the weights.
     pub stored: bool,
+    /// Where an input is said to be.
+    pub place: Option<Place>,
 }
 
 #[derive(Clone)]
@@ -95,6 +112,14 @@ pub(crate) struct Operation {
     pub inputs: Vec<Slot>,
     pub outputs: Vec<Slot>,
     pub attributes: Vec<(String, Attribute)>,
+    /// Indices into [`Program::blocks`].
+    pub blocks: Vec<usize>,
+}
+
+impl Operation {
+    fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|(found, _)| found == name).map(|(_, value)| value)
+    }
 }
 
 /// An operand or a result. Legacy slots have names; PIR's go by position. An empty one is absent.
@@ -154,6 +179,20 @@ fn open(path: &Path) -> Result<(File, u64)> {
 
 fn truncated(place: impl fmt::Display) -> phi::Error {
     error!(InvalidArgument, "the file is truncated: it ends {place}")
+}
+
+/// The place with Paddle's code for its kind. An undefined one, or a kind unknown here, is nothing.
+fn place_from_code(kind: &Attribute, index: Option<&Attribute>, name: Option<&Attribute>) -> Option<Place> {
+    let index = if let Some(&Attribute::Int(index)) = index { u32::try_from(index).ok()? } else { 0 };
+    Some(match (kind, name) {
+        (Attribute::Int(1), _) => Place::Cpu,
+        (Attribute::Int(2), _) => Place::Gpu(index),
+        (Attribute::Int(3), _) => Place::GpuPinned,
+        (Attribute::Int(4), _) => Place::Xpu(index),
+        (Attribute::Int(7), _) => Place::Ipu(index),
+        (Attribute::Int(9), Some(Attribute::Text(name))) => format!("{name}:{index}").parse().ok()?,
+        _ => return None,
+    })
 }
 
 /// The element type with this code in a legacy program or a weight file.

@@ -8,7 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::sniff::without_bom;
-use super::{Attribute, Declared, Format, Operation, Program, Slot, Variable, VariableId, truncated};
+use super::{
+    Attribute, Declared, Format, Operation, Output, Program, Slot, Variable, VariableId, place_from_code,
+    truncated,
+};
 
 const NEWEST_VERSION: u64 = 4;
 const MAX_NESTING: usize = 256;
@@ -42,6 +45,8 @@ struct Region {
 
 #[derive(Deserialize)]
 struct Block {
+    #[serde(default)]
+    args: Vec<Value>,
     ops: Vec<Op>,
 }
 
@@ -91,8 +96,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Program> {
     let mut reader = Reader::default();
     reader.region(region)?;
     let Reader { variables, blocks, inputs, mut fetches, .. } = reader;
-    fetches.sort_by_key(|&(column, ..)| column);
-    let outputs = fetches.into_iter().map(|(_, name, variable)| (name, variable)).collect();
+    fetches.sort_by_key(|&(column, _)| column);
+    let outputs = fetches.into_iter().map(|(_, output)| output).collect();
     Ok(Program { format: Format::Pir, variables, blocks, inputs, outputs })
 }
 
@@ -129,26 +134,36 @@ fn check_nesting(text: &[u8]) -> Result<()> {
 struct Reader {
     ids: HashMap<i64, VariableId>,
     variables: Vec<Variable>,
-    blocks: Vec<Vec<Operation>>,
+    blocks: Vec<super::Block>,
     inputs: Vec<VariableId>,
-    fetches: Vec<(i64, String, VariableId)>,
+    fetches: Vec<(i64, Output)>,
 }
 
 impl Reader {
-    fn region(&mut self, region: Region) -> Result<()> {
-        for block in region.blocks {
-            let own = self.blocks.len();
-            self.blocks.push(Vec::new());
-            for (index, mut op) in block.ops.into_iter().enumerate() {
-                let nested = std::mem::take(&mut op.regions);
-                let operation = self.operation(index, &op).ok_or_else(|| {
-                    error!(InvalidArgument, "the program is corrupt: op {index} of block {own} is malformed")
-                })?;
-                self.blocks[own].extend(operation);
-                nested.into_iter().try_for_each(|region| self.region(region))?;
+    /// Returns the indices of its blocks.
+    fn region(&mut self, region: Region) -> Result<Vec<usize>> {
+        region.blocks.into_iter().map(|block| self.block(block)).collect()
+    }
+
+    fn block(&mut self, block: Block) -> Result<usize> {
+        let own = self.blocks.len();
+        let corrupt = |part: String| {
+            error!(InvalidArgument, "the program is corrupt: {part} of block {own} is malformed")
+        };
+        let arguments = block.args.iter().map(|argument| self.result(argument)?.variables.first().copied());
+        let arguments = arguments.collect::<Option<_>>().ok_or_else(|| corrupt("an argument".into()))?;
+        self.blocks.push(super::Block { arguments, operations: Vec::new() });
+        for (index, op) in block.ops.into_iter().enumerate() {
+            if let Some(mut operation) =
+                self.operation(index, &op).ok_or_else(|| corrupt(format!("op {index}")))?
+            {
+                for region in op.regions {
+                    operation.blocks.extend(self.region(region)?);
+                }
+                self.blocks[own].operations.push(operation);
             }
         }
-        Ok(())
+        Ok(own)
     }
 
     /// Fails if `op` is malformed, and gives nothing for a parameter, an input or an output.
@@ -176,13 +191,28 @@ impl Reader {
             "pd_op.data" => {
                 let id = *outputs.first()?.variables.first()?;
                 self.variables[id].name = field("name")?.as_str()?.to_owned();
+                if let Some(Attribute::List(parts)) = field("place").map(plain) {
+                    self.variables[id].place = place_from_code(parts.first()?, parts.get(1), parts.get(2));
+                }
                 self.inputs.push(id);
             }
-            "pd_op.fetch" => {
-                let id = *inputs.first()?.variables.first()?;
-                self.fetches.push((field("col")?.as_i64()?, field("name")?.as_str()?.to_owned(), id));
+            "pd_op.fetch" | "builtin.shadow_output" => {
+                let (variable, is_shadow) = (*inputs.first()?.variables.first()?, name != "pd_op.fetch");
+                let (column, name) =
+                    if is_shadow { (i64::MAX, "output_name") } else { (field("col")?.as_i64()?, "name") };
+                self.fetches
+                    .push((column, Output { name: field(name)?.as_str()?.to_owned(), variable, is_shadow }));
             }
-            _ => return Some(Some(Operation { name, index, inputs, outputs, attributes })),
+            _ => {
+                return Some(Some(Operation {
+                    name,
+                    index,
+                    inputs,
+                    outputs,
+                    attributes,
+                    blocks: Vec::new(),
+                }));
+            }
         }
         Some(None)
     }
@@ -198,7 +228,8 @@ impl Reader {
     }
 
     fn result(&mut self, result: &Value) -> Option<Slot> {
-        let slot = self.slot(result["%"].as_i64()?);
+        // A block's argument has its id under another key.
+        let slot = self.slot(result["%"].as_i64().or(result["#"].as_i64())?);
         if let Some(&id) = slot.variables.first() {
             self.variables[id].declared = tensor_type(&result["TT"]);
         }

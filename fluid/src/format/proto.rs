@@ -10,6 +10,8 @@ pub(super) struct ProgramDesc {
 
 #[derive(Message)]
 pub(super) struct BlockDesc {
+    #[prost(int32, tag = "2")]
+    pub parent: i32,
     #[prost(message, repeated, tag = "3")]
     pub vars: Vec<VarDesc>,
     #[prost(message, repeated, tag = "4")]
@@ -91,6 +93,8 @@ pub(super) struct OpAttr {
     pub flag: bool,
     #[prost(bool, repeated, tag = "11")]
     pub flags: Vec<bool>,
+    #[prost(int32, tag = "12")]
+    pub block: i32,
     #[prost(int64, tag = "13")]
     pub long: i64,
     #[prost(int64, repeated, tag = "15")]

@@ -10,6 +10,9 @@ const MAX_MULTIPLY_ADDS: f64 = 1e7;
 ///
 /// An operator that fails is left alone: it may be dead, and otherwise its call reports the failure.
 pub(crate) fn fold(op: &dyn Op, inputs: &[&Fact], max_elements: usize) -> Option<PerResult<DenseTensor>> {
+    if op.has_effects() {
+        return None;
+    }
     let known = |(operand, fact): (usize, &&Fact)| match op.role(operand) {
         Role::Shape => DenseTensor::shape_only(fact.dtype, &fact.dims()?).ok(),
         Role::Data | Role::Attribute => fact.value.clone(),
@@ -24,5 +27,5 @@ pub(crate) fn fold(op: &dyn Op, inputs: &[&Fact], max_elements: usize) -> Option
     let elements = results.iter().map(size).sum::<Option<f64>>()?;
     let is_cheap =
         elements <= max_elements as f64 && elements * op.multiply_adds(&operands) <= MAX_MULTIPLY_ADDS;
-    if op.has_effects() || !is_cheap { None } else { op.evaluate(&operands).ok() }
+    if is_cheap { op.evaluate(&operands).ok() } else { None }
 }

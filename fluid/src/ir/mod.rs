@@ -7,6 +7,7 @@
 //!
 //! Order is kept apart from the arenas, so that a rewrite never moves or renumbers anything.
 
+mod control;
 mod dot;
 mod fold;
 mod print;
@@ -16,9 +17,12 @@ use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+pub(crate) use control::Control;
 pub(crate) use fold::fold;
+use phi::device::Priority;
 use phi::ops::PerResult;
-use phi::{DenseTensor, Fact, Op, Result};
+use phi::registry::Choice;
+use phi::{DenseTensor, Fact, Op, Place, Result};
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +44,8 @@ pub(crate) enum Definition {
 pub(crate) struct Value {
     pub fact: Fact,
     pub definition: Definition,
+    /// For an input, the place that the program declares. For a result, the accelerator if it is on one.
+    pub place: Option<Place>,
 }
 
 #[derive(Clone)]
@@ -48,19 +54,39 @@ pub(crate) struct Node {
     pub inputs: Operands,
     pub outputs: PerResult<ValueId>,
     pub origin: Origin,
+    /// Present once the node has been placed on the accelerator. From then on no pass changes it.
+    pub device_kernel: Option<Arc<Choice>>,
 }
 
-/// The operator in the user's file that a node comes from.
-#[derive(Clone, Debug)]
+/// The operator in the user's file that a node comes from, and what else a rewritten node inherits.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Origin {
     pub name: Arc<str>,
-    pub index: usize,
-    pub block: usize,
+    /// The index of the operator and of its block, unless the file does not have it as an operator.
+    pub position: Option<(usize, usize)>,
+    /// The stream that the program asks for.
+    pub stream: Option<StreamName>,
+    /// Why it is on the host although the executor has an accelerator.
+    pub fallback: Option<Arc<str>>,
+}
+
+/// One of the streams that a call has on its accelerator.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StreamName {
+    pub name: Arc<str>,
+    pub priority: Priority,
+}
+
+impl Origin {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (op {} of block {})", self.name, self.index, self.block)
+        f.write_str(&self.name)?;
+        self.position.map_or(Ok(()), |(index, block)| write!(f, " (op {index} of block {block})"))
     }
 }
 
@@ -76,7 +102,7 @@ pub(crate) struct Graph {
 
 impl Graph {
     fn add_value(&mut self, fact: Fact, definition: Definition) -> ValueId {
-        self.values.push(Value { fact, definition });
+        self.values.push(Value { fact, definition, place: None });
         ValueId(self.values.len() as u32 - 1)
     }
 
@@ -99,8 +125,20 @@ impl Graph {
         })?;
         drop(operands);
         let outputs = facts.into_iter().map(|fact| self.add_value(fact, Definition::Result(id))).collect();
-        self.nodes.push(Node { op, inputs: inputs.into(), outputs, origin });
+        self.nodes.push(Node { op, inputs: inputs.into(), outputs, origin, device_kernel: None });
         Ok(id)
+    }
+
+    /// Adds a node at the end of the order, and returns its results.
+    pub fn append(
+        &mut self,
+        op: Arc<dyn Op>,
+        inputs: &[ValueId],
+        origin: Origin,
+    ) -> Result<PerResult<ValueId>> {
+        let id = self.add_node(op, inputs, origin)?;
+        self.order.push(id);
+        Ok(self[id].outputs.clone())
     }
 
     pub fn facts(&self, values: &[ValueId]) -> SmallVec<[&Fact; 4]> {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use phi::{Op, Printable, Scalar};
+use phi::{Op, Printable};
 
-use super::{Graph, PerValue, ValueId};
+use super::{Control, Graph, PerValue, ValueId};
 
 /// A constant up to this size is shown in full.
 const SHORT: usize = 6;
@@ -20,18 +20,15 @@ impl Graph {
             None => format!("%{}", numbers[value]),
             Some(tensor) if tensor.numel() > SHORT => format!("{tensor:?}"),
             Some(tensor) => {
-                let elements: Vec<_> = tensor.scalars().into_iter().flatten().map(show).collect();
+                let elements: Vec<_> = tensor
+                    .scalars()
+                    .into_iter()
+                    .flatten()
+                    .map(|element| element.show(tensor.dtype()))
+                    .collect();
                 format!("{tensor:?}{{{}}}", elements.join(", "))
             }
         }
-    }
-}
-
-fn show(scalar: Scalar) -> String {
-    match scalar {
-        Scalar::Int(value) => value.to_string(),
-        Scalar::Float(value) => format!("{:?}", value as f32),
-        Scalar::Complex(real, imaginary) => format!("{real}{imaginary:+}i"),
     }
 }
 
@@ -44,15 +41,34 @@ fn attributes(op: &dyn Op) -> String {
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.namer();
+        let define = |&value: &ValueId| {
+            let place = self[value].place.as_ref().map_or(String::new(), |place| format!(" @{place}"));
+            format!("{}: {}{place}", name(value), self[value].fact)
+        };
         for (input, value) in &self.inputs {
-            writeln!(f, "{}: {} = input \"{}\"", name(*value), self[*value].fact, Printable(input))?;
+            writeln!(f, "{} = input \"{}\"", define(value), Printable(input))?;
         }
         for node in self.nodes() {
-            let results: Vec<_> =
-                node.outputs.iter().map(|&v| format!("{}: {}", name(v), self[v].fact)).collect();
+            let results: Vec<_> = node.outputs.iter().map(define).collect();
             let operands: Vec<_> = node.inputs.iter().map(|&value| name(value)).collect();
-            let (results, operands) = (results.join(", "), operands.join(", "));
-            writeln!(f, "{results} = {}({operands}){}", node.op.name(), attributes(&*node.op))?;
+            write!(
+                f,
+                "{} = {}({}){}",
+                results.join(", "),
+                node.op.name(),
+                operands.join(", "),
+                attributes(&*node.op)
+            )?;
+            match (&node.device_kernel, &node.origin.fallback) {
+                (Some(choice), _) if !node.op.is_view() => {
+                    writeln!(f, "  // {} kernel {}", choice.backend, choice.name)?
+                }
+                (None, Some(reason)) => writeln!(f, "  // {reason}")?,
+                _ => writeln!(f)?,
+            }
+            for block in node.op.downcast::<Control>().into_iter().flat_map(|control| &control.blocks) {
+                block.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+            }
         }
         self.outputs
             .iter()

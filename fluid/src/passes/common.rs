@@ -24,7 +24,13 @@ pub(super) fn merge_common_subexpressions(graph: &mut Graph) -> Result<()> {
         let node = &mut graph[id];
         node.inputs.iter_mut().for_each(|input| *input = twins[*input].unwrap_or(*input));
         if !node.op.has_effects() {
-            let key = (node.op.name(), format!("{:?}", node.op), node.inputs.clone());
+            let key = (
+                node.op.name(),
+                format!("{:?}", node.op),
+                node.inputs.clone(),
+                node.origin.stream.clone(),
+                node.device_kernel.is_some(),
+            );
             let first = nodes.entry(key).or_insert_with(|| node.outputs.clone());
             node.outputs.iter().zip(first).for_each(|(&output, first)| twins[output] = Some(*first));
         }

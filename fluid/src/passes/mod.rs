@@ -14,27 +14,39 @@ mod simplify;
 mod tests;
 
 use phi::{Context, Result};
+pub(crate) use product::split_bias;
 use rewriter::sweep;
 
 use crate::ir::Graph;
+use crate::lower::Target;
+use crate::placement;
 
 pub(crate) struct Pass {
     pub name: &'static str,
-    run: fn(&mut Graph) -> Result<()>,
+    /// Whether it only makes the program faster.
+    is_optional: bool,
+    run: fn(&mut Graph, &Target) -> Result<()>,
 }
 
+/// Layouts and epilogues are the CPU's, so those passes come after placement and leave the rest alone.
 pub(crate) const PIPELINE: &[Pass] = &[
-    Pass { name: "simplify", run: |graph| sweep(graph, &[simplify::RULES]) },
-    Pass { name: "cse", run: common::merge_common_subexpressions },
-    Pass { name: "affine", run: |graph| sweep(graph, &[simplify::RULES, affine::RULES]) },
-    Pass { name: "layout", run: layout::choose },
-    Pass { name: "fuse", run: |graph| sweep(graph, &[simplify::RULES, fuse::RULES]) },
+    Pass { name: "simplify", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES]) },
+    Pass { name: "cse", is_optional: true, run: |graph, _| common::merge_common_subexpressions(graph) },
+    Pass {
+        name: "affine",
+        is_optional: true,
+        run: |graph, _| sweep(graph, &[simplify::RULES, affine::RULES]),
+    },
+    Pass { name: "place", is_optional: false, run: placement::place },
+    Pass { name: "layout", is_optional: true, run: |graph, _| layout::choose(graph) },
+    Pass { name: "fuse", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES]) },
+    Pass { name: "order", is_optional: true, run: placement::order },
 ];
 
 /// Runs passes. A debug build verifies the graph after each.
-pub(crate) fn run(graph: &mut Graph, passes: &[Pass]) -> Result<()> {
-    for pass in passes {
-        (pass.run)(graph)?;
+pub(crate) fn run(graph: &mut Graph, passes: &[Pass], target: &Target) -> Result<()> {
+    for pass in passes.iter().filter(|pass| target.optimize || !pass.is_optional) {
+        (pass.run)(graph, target)?;
         if cfg!(debug_assertions) {
             graph.verify().context(|| format!("after the pass {}", pass.name))?;
         }

@@ -5,15 +5,39 @@ use std::sync::Arc;
 use phi::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul};
 use phi::registry::{Decline, require};
 use phi::shape::Shape;
-use phi::{DType, DenseTensor, Op, Result};
+use phi::{DType, DenseTensor, Layout, Op, Result};
 
 use super::rewriter::{Outcome, Rewriter};
-use crate::ir::{Node, ValueId};
+use crate::ir::{Graph, Node, ValueId};
 
 enum Kind {
     Conv(Conv2d),
     Transposed(Conv2dTranspose),
     MatMul(MatMul),
+}
+
+impl Kind {
+    fn of(op: &dyn Op) -> Option<(Self, Epilogue)> {
+        (op.downcast().map(|op: &Conv2d| (Self::Conv(op.clone()), op.epilogue)))
+            .or_else(|| op.downcast().map(|op: &Conv2dTranspose| (Self::Transposed(op.clone()), op.epilogue)))
+            .or_else(|| op.downcast().map(|op: &MatMul| (Self::MatMul(op.clone()), op.epilogue)))
+    }
+
+    fn with(self, epilogue: Epilogue) -> Arc<dyn Op> {
+        match self {
+            Self::Conv(op) => Arc::new(Conv2d { epilogue, ..op }),
+            Self::Transposed(op) => Arc::new(Conv2dTranspose { epilogue, ..op }),
+            Self::MatMul(op) => Arc::new(MatMul { epilogue, ..op }),
+        }
+    }
+}
+
+/// A product whose epilogue is just a constant bias, as the plain operator and the tensor to add to its result.
+pub(crate) fn split_bias(graph: &Graph, node: &Node) -> Option<(Arc<dyn Op>, DenseTensor)> {
+    let (kind, epilogue) = Kind::of(&*node.op).filter(|(_, epilogue)| epilogue.is_bias_only())?;
+    let bias = graph.constant(epilogue.bias_in(&node.inputs)?)?;
+    let dims = if node.op.layout() == Some(Layout::Nchw) { &[bias.numel(), 1, 1][..] } else { bias.dims() };
+    Some((kind.with(Epilogue::default()), bias.reshaped(dims).ok()?))
 }
 
 pub(super) struct Product {
@@ -33,12 +57,7 @@ impl Product {
     /// The product that gives `value`, if the visited node is its only user.
     pub fn behind(graph: &Rewriter, value: ValueId) -> Result<Self, Decline> {
         let node = &graph[graph.producer(value).ok_or("the operand is not computed")?];
-        let (kind, epilogue) = (node.op.downcast().map(|op: &Conv2d| (Kind::Conv(op.clone()), op.epilogue)))
-            .or_else(|| {
-                node.op.downcast().map(|op: &Conv2dTranspose| (Kind::Transposed(op.clone()), op.epilogue))
-            })
-            .or_else(|| node.op.downcast().map(|op: &MatMul| (Kind::MatMul(op.clone()), op.epilogue)))
-            .ok_or("the operand is not a product")?;
+        let (kind, epilogue) = Kind::of(&*node.op).ok_or("the operand is not a product")?;
         graph.require_sole_use(value)?;
         let weights = graph.constant(node.inputs[1]).ok_or("the weights are computed")?;
         require(
@@ -97,13 +116,8 @@ impl Product {
     pub fn rebuild(self, graph: &mut Rewriter) -> Outcome {
         let epilogue =
             Epilogue { bias: self.bias.is_some(), residual: self.residual.is_some(), ..self.epilogue };
-        let op: Arc<dyn Op> = match self.kind {
-            Kind::Conv(op) => Arc::new(Conv2d { epilogue, ..op }),
-            Kind::Transposed(op) => Arc::new(Conv2dTranspose { epilogue, ..op }),
-            Kind::MatMul(op) => Arc::new(MatMul { epilogue, ..op }),
-        };
         let inputs: Vec<_> =
             [self.node.inputs[0], self.weights].into_iter().chain(self.bias).chain(self.residual).collect();
-        graph.push_shared(op, &inputs, Some(self.node.origin))
+        graph.push_shared(self.kind.with(epilogue), &inputs, Some(self.node.origin))
     }
 }

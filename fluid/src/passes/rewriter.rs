@@ -127,6 +127,9 @@ impl Rewriter<'_> {
     }
 
     fn rewrite(&mut self, node: &Node, rules: &[&[Rule]]) -> Result<Option<PerResult<ValueId>>> {
+        if node.op.has_effects() || node.device_kernel.is_some() {
+            return Ok(None);
+        }
         let held = node.inputs.iter().filter_map(|&input| self.constant(input)).map(DenseTensor::numel).sum();
         let folded = fold(&*node.op, &self.facts(&node.inputs), MAX_GROWTH.max(held));
         if let Some(results) = folded {

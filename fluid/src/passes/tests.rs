@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use phi::ops::*;
-use phi::{ContextPool, DType, DenseTensor, Fact, Layout, Place};
+use phi::{DType, DenseTensor, Fact, Layout};
 use proptest::prelude::*;
 
 use crate::executor::Executor;
 use crate::ir::{Graph, Origin, PerValue, ValueId};
 use crate::lower::lower;
+use crate::testing::target;
 
 /// A graph under construction, with the value that each node gives.
 #[derive(Default)]
@@ -45,10 +46,7 @@ impl Traced {
     fn push(&mut self, op: impl Op, inputs: &[ValueId]) -> Option<ValueId> {
         let result =
             evaluate(&op, &inputs.iter().map(|&input| self.tensor(input)).collect::<Vec<_>>()).ok()?;
-        let origin = Origin { name: op.name().into(), index: self.graph.order.len(), block: 0 };
-        let node = self.graph.add_node(Arc::new(op), inputs, origin).unwrap();
-        self.graph.order.push(node);
-        let value = self.graph[node].outputs[0];
+        let value = self.graph.append(Arc::new(op), inputs, Origin::default()).unwrap()[0];
         self.values[value] = Some(result);
         Some(value)
     }
@@ -145,11 +143,11 @@ proptest! {
         let mut graph = Graph::clone(&traced.graph);
         graph.outputs = outputs.map(|output| (String::new(), output)).into();
 
-        super::run(&mut graph, super::PIPELINE)?;
+        let target = target("cpu");
+        super::run(&mut graph, super::PIPELINE, &target)?;
         graph.verify()?;
-        let (listing, context) = (graph.to_string(), ContextPool::global().get(&Place::Cpu)?);
-        let executor = Executor::new(lower(graph, &context, true)?, context);
-        for (got, output) in executor.run(vec![image], None)?.iter().zip(outputs) {
+        let (listing, executor) = (graph.to_string(), Executor::new(lower(graph, &target)?, &target));
+        for (got, output) in executor.run(vec![image], &mut Default::default())?.iter().zip(outputs) {
             let want = traced.tensor(output);
             prop_assert_eq!(got.dims(), want.dims());
             let (got, want) = (got.data::<f32>()?, want.data::<f32>()?);
@@ -168,7 +166,7 @@ fn repeated_and_dead_work_is_removed() {
         [Unary::Tanh, Unary::Tanh, Unary::Exp].map(|op| traced.push(op, &[x]).unwrap());
     let sum = traced.push(Binary::Add, &[first, second]).unwrap();
     traced.graph.outputs.push(("y".into(), sum));
-    super::run(&mut traced.graph, super::PIPELINE).unwrap();
+    super::run(&mut traced.graph, super::PIPELINE, &target("cpu")).unwrap();
     insta::assert_snapshot!(traced.graph, @r#"
     %0: float32[?] = input "x"
     %1: float32[?] = tanh(%0)

@@ -4,20 +4,21 @@
 
 use std::sync::Arc;
 
+use phi::device::Priority;
 use phi::ops::{Cast, Concat, Flatten, PerResult, Unsqueeze};
 use phi::{DType, DenseTensor, Fact, Op, Result, Scalar, bail, enforce, enforce_eq, error};
 
 use super::attribute::{FromAttribute, is_harmless};
 use super::{Import, Scope};
 use crate::format::{Attribute, Format, Operation, VariableId};
-use crate::ir::{Operands, Origin, ValueId, fold};
+use crate::ir::{Operands, Origin, StreamName, ValueId, fold};
 
 /// Results up to this size are computed at once, since they may be the axes or shapes of later operators.
 const FOLDED_ELEMENTS: usize = 256;
 
 pub(super) struct SourceOp<'a, 'p> {
-    scope: &'a mut Scope<'p>,
-    operation: &'a Operation,
+    pub scope: &'a mut Scope<'p>,
+    pub operation: &'a Operation,
     import: &'static Import,
     origin: Origin,
     read_attributes: Vec<bool>,
@@ -32,8 +33,17 @@ impl<'a, 'p> SourceOp<'a, 'p> {
         };
         let read_attributes = vec![false; operation.attributes.len()];
         let mut op = Self { scope, operation, import, origin, read_attributes, read_operands: 0 };
+        op.origin.stream = op.requested_stream()?;
         (import.translate)(&mut op)?;
         op.check_nothing_is_left()
+    }
+
+    fn requested_stream(&mut self) -> Result<Option<StreamName>> {
+        let (name, rank) =
+            (self.attr_or("execution_stream", String::new())?, self.attr_or("stream_priority", 0_i64)?);
+        let priority = if rank < 0 { Priority::High } else { Priority::Normal };
+        Ok((!["", "auto", "DefaultStream"].contains(&&*name))
+            .then(|| StreamName { name: name.into(), priority }))
     }
 
     /// What the import did not look at could change the answer, so it is an error.
@@ -62,7 +72,7 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     }
 
     pub fn fact(&self, value: ValueId) -> &Fact {
-        &self.scope.graph[value].fact
+        &self.scope.graph()[value].fact
     }
 
     pub fn rank(&self, value: ValueId) -> Result<usize> {
@@ -105,7 +115,7 @@ impl<'a, 'p> SourceOp<'a, 'p> {
 
     /// The tensors of an operand; none if it is absent.
     pub fn list(&mut self, position: usize) -> Result<Operands> {
-        self.read_operands = self.read_operands.max(position + 1);
+        self.skip_operand(position);
         let inputs = &self.operation.inputs;
         let slot = if self.is_legacy() {
             let mut names =
@@ -115,6 +125,11 @@ impl<'a, 'p> SourceOp<'a, 'p> {
             inputs.get(position)
         };
         self.read(slot.map_or(&[], |slot| &slot.variables))
+    }
+
+    /// Declares that an operand does not matter.
+    pub fn skip_operand(&mut self, position: usize) {
+        self.read_operands = self.read_operands.max(position + 1);
     }
 
     /// The number of operands in PIR.
@@ -182,11 +197,11 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     pub fn constant(&mut self, dtype: DType, dims: &[usize], elements: Vec<Scalar>) -> Result<ValueId> {
         let expected = phi::shape::byte_size(dtype, dims)? / dtype.size();
         enforce_eq!(elements.len(), expected, InvalidArgument, "a literal has the wrong number of elements");
-        Ok(self.scope.graph.add_constant(DenseTensor::from_scalars(dtype, dims, elements)?))
+        Ok(self.scope.graph_mut().add_constant(DenseTensor::from_scalars(dtype, dims, elements)?))
     }
 
     pub fn integers(&mut self, elements: &[i64]) -> Result<ValueId> {
-        Ok(self.scope.graph.add_constant(DenseTensor::from_slice(&[elements.len()], elements)?))
+        Ok(self.scope.graph_mut().add_constant(DenseTensor::from_slice(&[elements.len()], elements)?))
     }
 
     pub fn cast(&mut self, value: ValueId, dtype: DType) -> Result<ValueId> {
@@ -195,14 +210,12 @@ impl<'a, 'p> SourceOp<'a, 'p> {
 
     /// Appends an operator with any number of results.
     pub fn push_many(&mut self, op: impl Op, inputs: &[ValueId]) -> Result<PerResult<ValueId>> {
-        let graph = &mut self.scope.graph;
+        let graph = self.scope.graph_mut();
         let folded = fold(&op, &graph.facts(inputs), FOLDED_ELEMENTS);
         if let Some(results) = folded {
             return Ok(results.into_iter().map(|result| graph.add_constant(result)).collect());
         }
-        let node = graph.add_node(Arc::new(op), inputs, self.origin.clone())?;
-        graph.order.push(node);
-        Ok(graph[node].outputs.clone())
+        graph.append(Arc::new(op), inputs, self.origin.clone())
     }
 
     pub fn push(&mut self, op: impl Op, inputs: &[ValueId]) -> Result<ValueId> {
@@ -213,6 +226,25 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     pub fn emit(&mut self, op: impl Op, inputs: &[ValueId]) -> Result<()> {
         let results = self.push_many(op, inputs)?;
         self.bind(0, &results)
+    }
+
+    /// Appends an operator that gives its operand back, for the sake of its effect.
+    pub fn emit_effect(&mut self, op: impl Op) -> Result<()> {
+        let operand = self.input(0)?;
+        let result = self.push(op, &[operand])?;
+        // In place nothing is written, so the operand may be a parameter.
+        let first = |slots: &'a [crate::format::Slot]| slots.first().map(|slot| &slot.variables);
+        if first(&self.operation.inputs) == first(&self.operation.outputs) {
+            Ok(())
+        } else {
+            self.bind(0, &[result])
+        }
+    }
+
+    /// The name in the file of an operand's first variable.
+    pub fn operand_name(&self, position: usize) -> Option<String> {
+        let variable = *self.operation.inputs.get(position)?.variables.first()?;
+        Some(self.scope.program.variables[variable].name.clone())
     }
 
     /// Gives a PIR operand a new value, as an in-place operator does.

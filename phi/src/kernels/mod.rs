@@ -1,4 +1,5 @@
-//! The tuned CPU kernels, all for `f32`. They divide work between threads and call `ukernel` for the rest.
+//! The registered kernels. All but the [`universal`] ones are tuned for `f32` on the CPU: they divide work
+//! between threads and call `ukernel` for the rest.
 //!
 //! No division changes the order in which an element is summed, so results do not depend on the number of
 //! threads.
@@ -24,6 +25,7 @@ mod normalize;
 mod pool;
 mod product;
 mod strip;
+mod universal;
 
 use std::ops::Range;
 

@@ -1,5 +1,6 @@
 //! Blocks of memory, and the allocators that hand them out.
 
+mod caching;
 mod host;
 mod recycler;
 
@@ -8,9 +9,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use caching::CachingAllocator;
 pub use host::HostAllocator;
 pub use recycler::Recycler;
 
+use crate::device::Usage;
 use crate::{Place, Result};
 
 /// The alignment of every block that an allocator returns: a cache line, and the widest vector.
@@ -24,13 +27,20 @@ pub trait Allocator: Send + Sync {
     fn stats(&self) -> Stats;
 }
 
-/// A block of memory, freed when its owner is dropped.
+/// A block of memory. It is freed when it has been dropped and no stream has work left that uses it.
 pub struct Allocation {
     start: NonNull<u8>,
     len: usize,
     place: Place,
     writable: bool,
-    _owner: Box<dyn Any + Send + Sync>,
+    pub(crate) usage: Usage,
+    owner: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.owner.take().into_iter().for_each(|owner| self.usage.release_when_idle(owner));
+    }
 }
 
 // SAFETY: this is only an address; `DenseTensor` decides who may read and write there.
@@ -51,7 +61,7 @@ impl Allocation {
         writable: bool,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self { start, len, place, writable, _owner: Box::new(owner) }
+        Self { start, len, place, writable, usage: Usage::default(), owner: Some(Box::new(owner)) }
     }
 
     /// The address of the first byte, at [`Self::place`].
@@ -85,6 +95,8 @@ pub struct Stats {
     pub peak: usize,
     /// The number of blocks handed out so far.
     pub allocations: usize,
+    /// Bytes that are not in use, but kept for reuse.
+    pub cached: usize,
 }
 
 /// Keeps [`Stats`] across threads.
@@ -108,7 +120,7 @@ impl Counters {
     pub(crate) fn read(&self) -> Stats {
         let [allocated, peak, allocations] =
             [&self.allocated, &self.peak, &self.allocations].map(|n| n.load(Relaxed));
-        Stats { allocated, peak, allocations }
+        Stats { allocated, peak, allocations, cached: 0 }
     }
 }
 
@@ -122,7 +134,7 @@ mod tests {
         let blocks = [0, 100, 5 << 20].map(|bytes| host.clone().allocate(bytes).unwrap());
         assert!(blocks.iter().all(|block| block.start().addr().get().is_multiple_of(ALIGNMENT)));
         drop(blocks);
-        assert_eq!(host.stats(), Stats { allocated: 0, peak: 100 + (5 << 20), allocations: 3 });
+        assert_eq!(host.stats(), Stats { allocated: 0, peak: 100 + (5 << 20), allocations: 3, cached: 0 });
     }
 
     #[test]

@@ -63,6 +63,10 @@ impl Op for Conv2d {
         Some(self.layout)
     }
 
+    fn is_heavy(&self) -> bool {
+        true
+    }
+
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         inputs[1].dims()[1..].iter().product::<usize>() as f64
     }
@@ -147,6 +151,10 @@ impl Op for Conv2dTranspose {
 
     fn layout(&self) -> Option<Layout> {
         Some(self.layout)
+    }
+
+    fn is_heavy(&self) -> bool {
+        true
     }
 
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {

@@ -105,6 +105,10 @@ impl Op for MatMul {
         self.epilogue.apply(sums, products.dims.len().saturating_sub(1), inputs, &mut outputs[0])
     }
 
+    fn is_heavy(&self) -> bool {
+        true
+    }
+
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         self.parts(0, inputs[0].dims()).map_or(0.0, |(_, _, depth)| depth as f64)
     }

@@ -3,6 +3,7 @@
 //! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
 
 mod binary;
+mod compare;
 mod conv;
 mod embedding;
 mod epilogue;
@@ -12,7 +13,9 @@ mod matmul;
 mod movement;
 mod normalize;
 mod pool;
+mod print;
 mod reduce;
+mod transfer;
 mod unary;
 mod view;
 mod wide;
@@ -24,6 +27,7 @@ use std::fmt::Debug;
 use smallvec::{SmallVec, smallvec};
 
 pub use binary::Binary;
+pub use compare::Compare;
 pub use conv::{Conv2d, Conv2dTranspose};
 pub use embedding::Embedding;
 pub use epilogue::Epilogue;
@@ -33,7 +37,9 @@ pub use matmul::MatMul;
 pub use movement::{Cast, Expand, ShapeOf, Slice, Transpose};
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
 pub use pool::{Pool2d, PoolRegion, Pooling};
+pub use print::Print;
 pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
+pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
 pub use view::{Flatten, Reshape, Squeeze, Unsqueeze};
 pub use window::{Padding, Window};
@@ -91,6 +97,21 @@ pub trait Op: Any + Debug + Send + Sync {
 
     /// Whether it does more than compute results, so that it may not be removed, merged or folded.
     fn has_effects(&self) -> bool {
+        false
+    }
+
+    /// Whether it computes so much per element that running it on an accelerator repays the copies.
+    fn is_heavy(&self) -> bool {
+        false
+    }
+
+    /// Whether its results' extents are known only once it has run. Its kernel then allocates them.
+    fn decides_shapes(&self) -> bool {
+        false
+    }
+
+    /// Whether it takes its data from any place, so that none has to be moved for it.
+    fn reads_anywhere(&self) -> bool {
         false
     }
 

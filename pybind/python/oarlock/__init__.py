@@ -4,6 +4,7 @@ model = oarlock.load("examples/digits")
 (probabilities,) = model.run({"image": images})
 """
 
+from oarlock import core
 from oarlock._errors import (
     Error,
     InvalidArgumentError,
@@ -13,7 +14,7 @@ from oarlock._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from oarlock._native import Model, TensorSpec, __version__, load
+from oarlock._native import Model, Tensor, TensorSpec, __version__, load
 
 __all__ = [
     "Error",
@@ -22,9 +23,11 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "ResourceExhaustedError",
+    "Tensor",
     "TensorSpec",
     "UnavailableError",
     "UnimplementedError",
     "__version__",
+    "core",
     "load",
 ]

@@ -1,24 +1,28 @@
 //! Elementwise arithmetic and conversions.
 
-use phi::ops::{Binary, Cast, Reshape, Scale, Unsqueeze};
-use phi::{DType, Result, Scalar, bail, enforce};
+use phi::ops::{Binary, Cast, Compare, Reshape, Scale, Unsqueeze};
+use phi::{DType, Op, Result, Scalar, bail, enforce};
 
 use super::{Import, SourceOp, apply};
 
 macro_rules! binary {
-    ($pir:literal, $legacy:literal, $function:ident) => {
-        Import::new(|op| binary(op, Binary::$function)).pir(&[$pir]).legacy(&[$legacy], &["X", "Y"])
+    ($pir:literal, $legacy:literal, $function:expr) => {
+        Import::new(|op| binary(op, $function)).pir(&[$pir]).legacy(&[$legacy], &["X", "Y"])
     };
 }
 
 pub(super) const IMPORTS: &[Import] = &[
-    binary!("add", "elementwise_add", Add),
-    binary!("subtract", "elementwise_sub", Subtract),
-    binary!("multiply", "elementwise_mul", Multiply),
-    binary!("divide", "elementwise_div", Divide),
-    binary!("maximum", "elementwise_max", Maximum),
-    binary!("minimum", "elementwise_min", Minimum),
-    binary!("elementwise_pow", "elementwise_pow", Power),
+    binary!("add", "elementwise_add", Binary::Add),
+    binary!("subtract", "elementwise_sub", Binary::Subtract),
+    binary!("multiply", "elementwise_mul", Binary::Multiply),
+    binary!("divide", "elementwise_div", Binary::Divide),
+    binary!("maximum", "elementwise_max", Binary::Maximum),
+    binary!("minimum", "elementwise_min", Binary::Minimum),
+    binary!("elementwise_pow", "elementwise_pow", Binary::Power),
+    binary!("less_than", "less_than", Compare::Less),
+    binary!("less_equal", "less_equal", Compare::LessEqual),
+    binary!("greater_than", "greater_than", Compare::Greater),
+    binary!("greater_equal", "greater_equal", Compare::GreaterEqual),
     Import::new(add_n).pir(&["add_n"]).legacy(&["sum"], &["X"]),
     Import::new(square).pir(&["square"]).legacy(&["square"], &["X"]),
     Import::new(pow).pir(&["pow"]).legacy(&["pow"], &["X", "FactorTensor"]),
@@ -31,7 +35,7 @@ pub(super) const IMPORTS: &[Import] = &[
         .ignoring(&["seed", "fix_seed"]),
 ];
 
-fn binary(op: &mut SourceOp, function: Binary) -> Result<()> {
+fn binary(op: &mut SourceOp, function: impl Op) -> Result<()> {
     let mut operands = [op.input(0)?, op.input(1)?];
     // With a legacy `axis`, the operand of lower rank starts there instead of ending with the other.
     let axis: i64 = op.attr_or("axis", -1)?;

@@ -3,7 +3,9 @@
 
 mod activation;
 mod arithmetic;
+mod control;
 mod create;
+mod device;
 mod image;
 mod layers;
 mod lists;
@@ -12,10 +14,12 @@ mod shape;
 
 use super::{Import, SourceOp};
 
-pub(super) const IMPORTS: [&[Import]; 8] = [
+pub(super) const IMPORTS: [&[Import]; 10] = [
     activation::IMPORTS,
     arithmetic::IMPORTS,
+    control::IMPORTS,
     create::IMPORTS,
+    device::IMPORTS,
     image::IMPORTS,
     layers::IMPORTS,
     lists::IMPORTS,

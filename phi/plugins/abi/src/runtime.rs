@@ -1,0 +1,96 @@
+//! The handshake, and the table of functions for devices, streams, events and memory.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::Status;
+
+/// What a release of Paddle lays out differently. All of them call themselves version 0.1.1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub name: &'static str,
+    pub params_size: usize,
+    pub interface_size: usize,
+}
+
+pub const RELEASES: [Release; 2] = [
+    Release { name: "3.3.1", params_size: 96, interface_size: 1128 },
+    Release { name: "2.6.2", params_size: 88, interface_size: 912 },
+];
+
+pub const VERSION: [usize; 3] = [0, 1, 1];
+
+/// The part of `CustomRuntimeParams` that all releases share.
+#[repr(C)]
+pub struct Params {
+    pub size: usize,
+    pub interface: *mut Interface,
+    pub version: [usize; 3],
+    pub device_type: *mut c_char,
+    pub sub_device_type: *mut c_char,
+}
+
+pub type InitPlugin = unsafe extern "C" fn(*mut Params);
+
+/// Points to a device's index.
+pub type Device = *mut c_int;
+pub type Stream = *mut c_void;
+pub type Event = *mut c_void;
+pub type Callback = unsafe extern "C" fn(Device, Stream, *mut c_void, *mut Status);
+
+/// An entry that may be null.
+macro_rules! entry {
+    ($($argument:ty),*) => { Option<unsafe extern "C" fn($($argument),*) -> Status> };
+}
+
+/// The part of `C_DeviceInterface` that all releases share.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Interface {
+    pub size: usize,
+    pub initialize: entry!(),
+    pub finalize: entry!(),
+    pub init_device: entry!(Device),
+    pub set_device: entry!(Device),
+    pub get_device: entry!(Device),
+    pub deinit_device: entry!(Device),
+    pub create_stream: entry!(Device, *mut Stream),
+    pub destroy_stream: entry!(Device, Stream),
+    pub query_stream: entry!(Device, Stream),
+    pub stream_add_callback: entry!(Device, Stream, Callback, *mut c_void),
+    pub create_event: entry!(Device, *mut Event),
+    pub record_event: entry!(Device, Stream, Event),
+    pub destroy_event: entry!(Device, Event),
+    pub query_event: entry!(Device, Event),
+    pub synchronize_device: entry!(Device),
+    pub synchronize_stream: entry!(Device, Stream),
+    pub synchronize_event: entry!(Device, Event),
+    pub stream_wait_event: entry!(Device, Stream, Event),
+    pub reserved_dev_api: [usize; 8],
+
+    pub device_memory_allocate: entry!(Device, *mut *mut c_void, usize),
+    pub device_memory_deallocate: entry!(Device, *mut c_void, usize),
+    pub device_memory_set: entry!(Device, *mut c_void, u8, usize),
+    pub host_memory_allocate: entry!(Device, *mut *mut c_void, usize),
+    pub host_memory_deallocate: entry!(Device, *mut c_void, usize),
+    pub unified_memory_allocate: entry!(Device, *mut *mut c_void, usize),
+    pub unified_memory_deallocate: entry!(Device, *mut c_void, usize),
+    pub memory_copy_h2d: entry!(Device, *mut c_void, *const c_void, usize),
+    pub memory_copy_d2h: entry!(Device, *mut c_void, *const c_void, usize),
+    pub memory_copy_d2d: entry!(Device, *mut c_void, *const c_void, usize),
+    pub memory_copy_p2p: entry!(Device, Device, *mut c_void, *const c_void, usize),
+    pub async_memory_copy_h2d: entry!(Device, Stream, *mut c_void, *const c_void, usize),
+    pub async_memory_copy_d2h: entry!(Device, Stream, *mut c_void, *const c_void, usize),
+    pub async_memory_copy_d2d: entry!(Device, Stream, *mut c_void, *const c_void, usize),
+    pub async_memory_copy_p2p: entry!(Device, Device, Stream, *mut c_void, *const c_void, usize),
+    pub reserved_mem_api: [usize; 8],
+
+    pub get_device_count: entry!(*mut usize),
+    pub get_device_list: entry!(*mut usize),
+    pub device_memory_stats: entry!(Device, *mut usize, *mut usize),
+    pub device_min_chunk_size: entry!(Device, *mut usize),
+    pub device_max_chunk_size: entry!(Device, *mut usize),
+    pub device_max_alloc_size: entry!(Device, *mut usize),
+    pub device_extra_padding_size: entry!(Device, *mut usize),
+    pub device_init_alloc_size: entry!(Device, *mut usize),
+    pub device_realloc_size: entry!(Device, *mut usize),
+}

@@ -1,0 +1,100 @@
+//! A plugin's kernel as one of ours.
+
+use std::cell::{OnceCell, UnsafeCell};
+use std::sync::Arc;
+
+use plugin_abi::data_layout;
+use plugin_abi::kernel::argument;
+
+use super::arguments::{Argument, Invocation};
+use super::code_of;
+use super::registration::Registration;
+use super::runtime::Plugin;
+use super::signature::{Call, Operands, calls};
+use super::tensor::{PluginTensor, hand_over_discarded};
+use crate::registry::{Decline, Kernel, Offer, Site, require};
+use crate::{DenseTensor, DeviceContext, Layout, Op, Result};
+
+struct PluginKernel {
+    plugin: &'static Plugin,
+    registration: &'static Registration,
+    operands: Operands,
+    attributes: Vec<Argument>,
+}
+
+/// The first of an operator's calls that the plugin can serve, or else why it cannot serve the last.
+pub(super) fn prepare(plugin: &'static Plugin, op: &Arc<dyn Op>, site: &Site) -> Option<Offer> {
+    let is_registered = |call: &Call| plugin.kernels.iter().any(|kernel| kernel.name == call.name);
+    let attempts = calls(&**op, site.inputs).into_iter().filter(is_registered);
+    let attempts = attempts.map(|call| (call.name, bind(plugin, &call, op.layout(), site)));
+    attempts.reduce(|first, next| if first.1.is_ok() { first } else { next })
+}
+
+fn bind(
+    plugin: &'static Plugin,
+    call: &Call,
+    layout: Option<Layout>,
+    site: &Site,
+) -> Result<Box<dyn Kernel>, Decline> {
+    let layout = if layout == Some(Layout::Nhwc) { data_layout::NHWC } else { data_layout::NCHW };
+    let key = (call.name, code_of(site.inputs[0].dtype));
+    let mut candidates =
+        plugin.kernels.iter().filter(|kernel| (&*kernel.name, kernel.dtype) == key).peekable();
+    require(candidates.peek().is_some(), "it does not cover this element type")?;
+    let registration = candidates
+        .find(|kernel| [data_layout::ANY, layout].contains(&kernel.layout))
+        .ok_or("it needs another layout")?;
+
+    const MISMATCH: &str = "its arguments are not those of Paddle's kernel";
+    let inputs = if call.operands == Operands::AsOneList {
+        vec![argument::LIST_TENSOR]
+    } else {
+        vec![argument::TENSOR; site.inputs.len()]
+    };
+    let Registration { attributes: declared, outputs, .. } = registration;
+    require(
+        registration.inputs == inputs
+            && *outputs == [argument::TENSOR]
+            && declared.len() == call.attributes.len(),
+        MISMATCH,
+    )?;
+    let attributes =
+        call.attributes.iter().zip(declared).map(|(attribute, &declared)| Argument::new(attribute, declared));
+    let attributes = attributes.collect::<Option<_>>().ok_or(MISMATCH)?;
+    Ok(Box::new(PluginKernel { plugin, registration, operands: call.operands, attributes }))
+}
+
+impl Kernel for PluginKernel {
+    fn run(
+        &self,
+        context: &DeviceContext,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+    ) -> Result<()> {
+        let Some(device) = context.device() else {
+            bail!(Fatal, "a plugin's kernel was run without its device")
+        };
+        let mut inputs: Vec<_> =
+            inputs.iter().map(|input| UnsafeCell::new(PluginTensor::input(input))).collect();
+        if self.operands == Operands::Reversed {
+            inputs.reverse();
+        }
+        let output = PluginTensor::output(&outputs[0]).into();
+        let invocation =
+            Invocation { context, inputs, attributes: &self.attributes, output, failure: OnceCell::new() };
+        let outcome = device.call(|_, _| {
+            let (what, entry) = (format!("kernel {}", self.registration.name), self.registration.entry);
+            // SAFETY: the kernel takes its context, whose contents `bind` has checked against its declaration.
+            let called = unsafe {
+                self.plugin.shim.call(&what, entry as _, &[(&raw const invocation).expose_provenance()])
+            };
+            invocation.failure.get().cloned().map_or(called.map(drop), Err)
+        });
+        let mut output = invocation.output.into_inner();
+        hand_over_discarded(context.stream());
+        let outcome = outcome.and_then(|()| output.deliver(&mut outputs[0], context.stream()));
+        drop((invocation.inputs, output));
+        hand_over_discarded(context.stream());
+        outcome
+    }
+}

@@ -1,0 +1,94 @@
+//! The interface that a vendor's runtime is put behind.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{Priority, Timestamp};
+use crate::registry::{Offer, Site};
+use crate::{Op, Result};
+
+/// A driver's stream or event. It may be null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub *mut c_void);
+
+// SAFETY: a handle is only passed back to its driver, which any thread may call.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+/// The two ends of a copy that involves one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Direction {
+    ToDevice,
+    ToHost,
+    Within,
+}
+
+/// Memory, streams, events and copies on the devices of one kind.
+///
+/// `device` is the index of the calling thread's current device, and handles are that device's own, alive
+/// and made by this driver. [`Device`](super::Device), [`Stream`](super::Stream) and
+/// [`Event`](super::Event) see to that; nothing else calls these.
+#[allow(missing_docs)]
+pub trait Driver: Send + Sync {
+    /// A line for people, such as where the driver came from.
+    fn description(&self) -> String;
+
+    /// Comes once, before a device's first use.
+    fn start(&self, device: u32) -> Result<()>;
+    fn current(&self) -> Result<u32>;
+    fn set_current(&self, device: u32) -> Result<()>;
+    fn synchronize_device(&self, device: u32) -> Result<()>;
+
+    fn allocate(&self, device: u32, bytes: usize) -> Result<NonNull<u8>>;
+    /// # Safety
+    /// The block must be one that `allocate` gave for `bytes`, and nothing may use it any more.
+    unsafe fn free(&self, device: u32, block: NonNull<u8>, bytes: usize) -> Result<()>;
+
+    /// A driver without priorities ignores it.
+    fn create_stream(&self, device: u32, priority: Priority) -> Result<Handle>;
+    fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()>;
+    fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()>;
+    fn query_stream(&self, device: u32, stream: Handle) -> Result<bool>;
+    fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+    /// Has `timestamp` set when the stream gets to this point.
+    fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()>;
+
+    fn create_event(&self, device: u32) -> Result<Handle>;
+    fn destroy_event(&self, device: u32, event: Handle) -> Result<()>;
+    fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+    fn synchronize_event(&self, device: u32, event: Handle) -> Result<()>;
+    fn query_event(&self, device: u32, event: Handle) -> Result<bool>;
+
+    /// Queues a copy on a stream, or without one makes it at once.
+    ///
+    /// # Safety
+    /// Both ranges must be where `direction` says, and stay valid until the copy is done.
+    unsafe fn copy(
+        &self,
+        device: u32,
+        stream: Option<Handle>,
+        direction: Direction,
+        ends: (*mut u8, *const u8),
+        bytes: usize,
+    ) -> Result<()>;
+
+    /// Copies from `source` to `target`, on a stream of either, and tells whether it could.
+    ///
+    /// # Safety
+    /// As for [`Self::copy`].
+    unsafe fn copy_between(
+        &self,
+        stream: Option<Handle>,
+        target: (u32, *mut u8),
+        source: (u32, *const u8),
+        bytes: usize,
+    ) -> Result<bool>;
+
+    /// Prepares a kernel that is not in the registry, and tells its name. Nothing if the operator has none.
+    fn kernel(&'static self, _op: &Arc<dyn Op>, _site: &Site) -> Option<Offer> {
+        None
+    }
+}

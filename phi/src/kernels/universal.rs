@@ -1,0 +1,78 @@
+//! The kernels that are registered once, for every backend and element type.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::device::Stream;
+use crate::ops::{Op, Print, Side, SyncCalcStream, Transfer};
+use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site};
+use crate::{Backend, DType, DenseTensor, DeviceContext, Place, Result};
+
+inventory::submit! { KernelDef::new::<Move>("copy", Backend::Any, DType::ALL) }
+inventory::submit! { KernelDef::new::<Synchronize>("wait", Backend::Any, DType::ALL) }
+inventory::submit! { KernelDef::new::<Printer>("print", Backend::Any, DType::ALL) }
+
+struct Move(Side);
+
+impl Prepare for Move {
+    type Op = Transfer;
+
+    fn prepare(op: &Transfer, _: &Site) -> Result<Self, Decline> {
+        Ok(Self(op.to))
+    }
+}
+
+impl Kernel for Move {
+    fn run(
+        &self,
+        context: &DeviceContext,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+    ) -> Result<()> {
+        let place = if self.0 == Side::Host { &Place::Cpu } else { context.place() };
+        for (input, output) in inputs.iter().zip(outputs) {
+            *output = input.at(place, context.stream())?;
+        }
+        Ok(())
+    }
+
+    fn allocates_results(&self) -> bool {
+        true
+    }
+}
+
+struct Synchronize;
+
+impl Prepare for Synchronize {
+    type Op = SyncCalcStream;
+
+    fn prepare(_: &SyncCalcStream, _: &Site) -> Result<Self, Decline> {
+        Ok(Self)
+    }
+}
+
+impl Kernel for Synchronize {
+    fn run(&self, context: &DeviceContext, _: &[&DenseTensor], _: &mut [DenseTensor]) -> Result<()> {
+        context.stream().map_or(Ok(()), Stream::synchronize)
+    }
+}
+
+struct Printer {
+    op: Print,
+    calls: AtomicUsize,
+}
+
+impl Prepare for Printer {
+    type Op = Print;
+
+    fn prepare(op: &Print, _: &Site) -> Result<Self, Decline> {
+        Ok(Self { op: op.clone(), calls: 0.into() })
+    }
+}
+
+impl Kernel for Printer {
+    fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        let is_silent = self.op.first_calls.is_some_and(|limit| self.calls.fetch_add(1, Relaxed) >= limit);
+        if is_silent { Ok(()) } else { self.op.reference(inputs, outputs) }
+    }
+}

@@ -1,0 +1,25 @@
+"""Places, streams, events and device memory, under Paddle's names where it has them."""
+
+from oarlock._native import Event, Stream, empty_cache, memory_stats, places, synchronize
+from oarlock._places import CPUPlace, CUDAPinnedPlace, CUDAPlace, CustomPlace, IPUPlace, Place, XPUPlace
+
+CustomDeviceStream = Stream
+CustomDeviceEvent = Event
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "CustomDeviceEvent",
+    "CustomDeviceStream",
+    "CustomPlace",
+    "Event",
+    "IPUPlace",
+    "Place",
+    "Stream",
+    "XPUPlace",
+    "empty_cache",
+    "memory_stats",
+    "places",
+    "synchronize",
+]
