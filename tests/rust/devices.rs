@@ -18,14 +18,15 @@ fn programs_that_name_places_and_streams_run() {
     program::assert_answers(&"sim:2".parse().unwrap());
 }
 
-/// `x` is dropped once `relu` is launched. If its block were free at once, the square would be written
-/// over it, on a stream that nothing orders after the first.
+/// The result of `relu` is dropped once its reader is launched. If its block were free at once, the
+/// square of `y` would share it, on a stream that nothing orders after the other two.
 #[test]
 fn a_block_is_not_reused_while_a_stream_has_work_on_it() {
     let program = program::pir(&[
         op("1.data", &[], &[1], json!({"name": "x"})),
         op("1.data", &[], &[2], json!({"name": "y"})),
-        op("1.relu", &[1], &[3], json!({"execution_stream": "left"})),
+        op("1.relu", &[1], &[7], json!({"execution_stream": "left"})),
+        op("1.square", &[7], &[3], json!({"execution_stream": "middle"})),
         op("1.square", &[2], &[4], json!({"execution_stream": "right"})),
         op("1.add", &[3, 4], &[5], json!({})),
         op("1.fetch", &[5], &[6], json!({"name": "sum", "col": 0})),
