@@ -110,7 +110,12 @@ unsafe extern "C" fn allocate(
     outcome
         .into_iter()
         .for_each(|outcome| *outcome = if failure.is_some() { status::FAILED } else { status::SUCCESS });
-    let Some(failure) = failure else { return tensor.address().cast() };
+    let Some(failure) = failure else {
+        invocation
+            .into_iter()
+            .for_each(|invocation| invocation.temporaries.borrow_mut().extend(tensor.memory.clone()));
+        return tensor.address().cast();
+    };
     invocation.map(|invocation| invocation.failure.set(failure));
     null_mut()
 }
@@ -122,7 +127,7 @@ unsafe extern "C" fn share(target: Object, source: Object, outcome: *mut Status)
         let (parts, memory) = ((*dtype, *layout, dims.clone(), strides.clone(), *offset), memory.clone());
         let target = &mut *target.cast::<PluginTensor>();
         (target.dtype, target.layout, target.dims, target.strides, target.offset) = parts;
-        target.replace_memory(memory);
+        target.memory = memory;
         outcome.as_mut().into_iter().for_each(|outcome| *outcome = status::SUCCESS);
     }
 }

@@ -1,6 +1,6 @@
 //! What a plugin's kernel is given: the objects behind the interface's opaque pointers.
 
-use std::cell::{OnceCell, UnsafeCell};
+use std::cell::{OnceCell, RefCell, UnsafeCell};
 use std::ffi::CString;
 
 use plugin_abi::DataType;
@@ -8,7 +8,7 @@ use plugin_abi::kernel::{ArgumentType, argument};
 
 use super::signature::Attribute;
 use super::tensor::PluginTensor;
-use crate::{DeviceContext, Error, Scalar};
+use crate::{DenseTensor, DeviceContext, Error, Scalar};
 
 /// An attribute in the type that the kernel declared.
 pub(super) enum Argument {
@@ -50,6 +50,8 @@ pub(super) struct Invocation<'a> {
     pub inputs: Vec<UnsafeCell<PluginTensor>>,
     pub attributes: &'a [Argument],
     pub output: UnsafeCell<PluginTensor>,
+    /// The memory that the kernel asked for. It may let go of that while its work is still queued.
+    pub temporaries: RefCell<Vec<DenseTensor>>,
     /// The interface can only tell a kernel that something failed. This keeps what it was.
     pub failure: OnceCell<Error>,
 }

@@ -1,6 +1,6 @@
 //! A plugin's kernel as one of ours.
 
-use std::cell::{OnceCell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use plugin_abi::data_layout;
@@ -11,7 +11,7 @@ use super::code_of;
 use super::registration::Registration;
 use super::runtime::Plugin;
 use super::signature::{Call, Operands, calls};
-use super::tensor::{PluginTensor, hand_over_discarded};
+use super::tensor::PluginTensor;
 use crate::registry::{Decline, Kernel, Offer, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Op, Result};
 
@@ -79,9 +79,9 @@ impl Kernel for PluginKernel {
         if self.operands == Operands::Reversed {
             inputs.reverse();
         }
-        let output = PluginTensor::output(&outputs[0]).into();
+        let (output, (temporaries, failure)) = (PluginTensor::output(&outputs[0]).into(), Default::default());
         let invocation =
-            Invocation { context, inputs, attributes: &self.attributes, output, failure: OnceCell::new() };
+            Invocation { context, inputs, attributes: &self.attributes, output, temporaries, failure };
         let outcome = device.call(|_, _| {
             let (what, entry) = (format!("kernel {}", self.registration.name), self.registration.entry);
             // SAFETY: the kernel takes its context, whose contents `bind` has checked against its declaration.
@@ -90,11 +90,11 @@ impl Kernel for PluginKernel {
             };
             invocation.failure.get().cloned().map_or(called.map(drop), Err)
         });
-        let mut output = invocation.output.into_inner();
-        hand_over_discarded(context.stream());
-        let outcome = outcome.and_then(|()| output.deliver(&mut outputs[0], context.stream()));
-        drop((invocation.inputs, output));
-        hand_over_discarded(context.stream());
-        outcome
+        for temporary in
+            invocation.temporaries.take().into_iter().filter(|memory| !memory.aliases(&outputs[0]))
+        {
+            context.stream().into_iter().for_each(|stream| temporary.record_stream(stream));
+        }
+        outcome.and_then(|()| invocation.output.into_inner().deliver(&mut outputs[0], context.stream()))
     }
 }

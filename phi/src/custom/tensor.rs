@@ -1,25 +1,11 @@
 //! What `PD_Tensor` points to. A kernel may change any part of it, so the parts are kept loosely.
 
-use std::cell::RefCell;
-
 use plugin_abi::{DataLayout, DataType, data_layout, data_type};
 
 use super::{code_of, dtype_of};
 use crate::device::Stream;
 use crate::shape::{Dims, byte_size};
 use crate::{DType, DenseTensor, DeviceContext, Result, strided};
-
-thread_local! {
-    /// The memory that the running kernel has let go of, although work that it queued may still use it.
-    static DISCARDED: RefCell<Vec<DenseTensor>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Leaves what the kernel that has just returned let go of to its stream.
-pub(super) fn hand_over_discarded(stream: Option<&Stream>) {
-    for memory in DISCARDED.take() {
-        stream.into_iter().for_each(|stream| memory.record_stream(stream));
-    }
-}
 
 pub(super) struct PluginTensor {
     pub dtype: DataType,
@@ -49,23 +35,17 @@ impl PluginTensor {
     }
 
     pub fn input(tensor: &DenseTensor) -> Self {
-        let mut input = Self::described(tensor);
-        input.memory = Some(tensor.clone());
-        input
+        Self { memory: Some(tensor.clone()), ..Self::described(tensor) }
     }
 
     /// Kernels expect the host to have inferred a result's type and shape.
     pub fn output(tensor: &DenseTensor) -> Self {
-        let mut output = Self::described(tensor);
-        output.planned = Some(tensor.clone());
-        output
+        Self { planned: Some(tensor.clone()), ..Self::described(tensor) }
     }
 
     fn described(tensor: &DenseTensor) -> Self {
-        let mut described = Self::empty();
-        described.dtype = code_of(tensor.dtype());
-        described.dims = tensor.dims().iter().map(|&extent| extent as i64).collect();
-        described
+        let dims = tensor.dims().iter().map(|&extent| extent as i64).collect();
+        Self { dtype: code_of(tensor.dtype()), dims, ..Self::empty() }
     }
 
     pub fn element_count(&self) -> i64 {
@@ -111,19 +91,12 @@ impl PluginTensor {
             (None, Some(context)) => DenseTensor::allocate(context.allocator(), DType::U8, &[bytes])?,
             (None, None) => DenseTensor::zeros(DType::U8, &[bytes])?,
         };
-        self.replace_memory(Some(memory));
-        self.offset = 0;
+        (self.memory, self.offset) = (Some(memory), 0);
         Ok(())
     }
 
-    pub fn replace_memory(&mut self, memory: Option<DenseTensor>) {
-        let old = std::mem::replace(&mut self.memory, memory);
-        // A plugin's own static tensors are dropped after the thread's variables.
-        let _ = DISCARDED.try_with(|discarded| discarded.borrow_mut().extend(old));
-    }
-
     /// Checks a result against what the operator's rules promised, and moves it if it is somewhere else.
-    pub fn deliver(&mut self, target: &mut DenseTensor, stream: Option<&Stream>) -> Result<()> {
+    pub fn deliver(mut self, target: &mut DenseTensor, stream: Option<&Stream>) -> Result<()> {
         // Only a sole holder may be written.
         self.planned = None;
         let ((dtype, dims, bytes), Some(memory)) = (self.checked()?, &self.memory) else {
@@ -139,11 +112,5 @@ impl PluginTensor {
             crate::device::copy(target, &memory.prefix(dtype, &dims)?, stream)?;
         }
         Ok(())
-    }
-}
-
-impl Drop for PluginTensor {
-    fn drop(&mut self) {
-        self.replace_memory(None);
     }
 }
