@@ -29,7 +29,9 @@ fn a_block_is_not_reused_while_a_stream_has_work_on_it() {
         op("1.square", &[7], &[3], json!({"execution_stream": "middle"})),
         op("1.square", &[2], &[4], json!({"execution_stream": "right"})),
         op("1.add", &[3, 4], &[5], json!({})),
-        op("1.fetch", &[5], &[6], json!({"name": "sum", "col": 0})),
+        // A fallback, so that the host waits for the sum before it waits for any other stream.
+        op("1.abs", &[5], &[8], json!({})),
+        op("1.fetch", &[8], &[6], json!({"name": "sum", "col": 0})),
     ]);
     let model = Model::load(&program, &Options::new().place("sim:3".parse().unwrap())).unwrap();
     let [x, y] = [1.0_f32, 3.0].map(|value| Tensor::new(&[1], &[value]).unwrap());
