@@ -141,6 +141,16 @@ proptest! {
     }
 
     #[test]
+    fn three_by_three_convolution(
+        [batch, height, width, inputs, outputs] in [1..3_usize, 1..14, 1..14, 16..36, 16..36],
+        sides in [[0..3_u32, 0..3], [0..3, 0..3]], epilogue in epilogue(),
+    ) {
+        let window = Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Explicit(sides) };
+        let op = |epilogue| Conv2d { window, groups: 1, layout: LAYOUT, epilogue };
+        product_agrees(op, epilogue, &[batch, height, width, inputs], &[outputs, inputs, 3, 3], inputs * 9)?;
+    }
+
+    #[test]
     fn depthwise_convolution(
         [batch, height, width, groups] in [1..3_usize, 1..12, 1..40, 1..50],
         size in filter_size(), window in window(), epilogue in epilogue(),
@@ -231,6 +241,9 @@ fn products_larger_than_the_caches() -> TestCaseResult {
         2100,
     )?;
     product_agrees(conv, epilogue, &[1, 3, 5, 260], &[70, 260, 3, 3], 2340)?;
+    product_agrees(conv, epilogue, &[1, 3, 5, 260], &[70, 260, 2, 4], 2080)?;
+    product_agrees(conv, epilogue, &[1, 61, 50, 16], &[17, 16, 3, 3], 144)?;
+    product_agrees(conv, epilogue, &[1, 9, 10, 16], &[140, 16, 3, 3], 144)?;
     product_agrees(conv, epilogue, &[1, 90, 70, 17], &[3, 17, 3, 3], 153)
 }
 

@@ -74,7 +74,7 @@ impl Kernel for DenseConv {
                     let windows =
                         Windows { image: image(index), channels: read.clone(), sweeps, per_line: width };
                     let own = index * pixels..(index + 1) * pixels;
-                    let (tail, packed) = (tail.block(own.clone(), written.clone()), weights.packed()?);
+                    let (tail, packed) = (tail.block(own.clone(), written.clone()), weights.packed(0)?);
                     cpu.split_matrix(out.block(own, written.clone()), block, |rows, columns, out| {
                         windows.with_rows(rows.start / width..rows.end / width, |x| {
                             ukernel::gemm(

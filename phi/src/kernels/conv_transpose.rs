@@ -136,7 +136,7 @@ impl TransposedConv {
             windows.with_rows(lines, |rows| {
                 ukernel::gemm(
                     rows,
-                    self.weights.packed()?,
+                    self.weights.packed(0)?,
                     &Tail { bias, ..Tail::default() },
                     MatrixMut::new(sums, columns),
                 );

@@ -45,7 +45,7 @@ impl Kernel for Depthwise {
             dilation: sweeps.map(|sweep| sweep.dilation),
             padding: sweeps.map(|sweep| sweep.before),
         };
-        let (image, weights) = (images(inputs[0].data()?, inputs[0].dims()), self.weights.packed()?);
+        let (image, weights) = (images(inputs[0].data()?, inputs[0].dims()), self.weights.packed(0)?);
         let work = window.size[0] * window.size[1] + MOVE_COST;
         self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
             context.cpu().split_planes(out, [height, width * channels], work, |index, lines, out| {

@@ -26,6 +26,7 @@ mod pool;
 mod product;
 mod strip;
 mod universal;
+mod winograd;
 
 use std::ops::Range;
 

@@ -13,7 +13,7 @@ const BLOCK: usize = 96 << 10;
 /// Each block of rows reads all the weights, so it should not have few rows.
 const MIN_BLOCK_ROWS: usize = 192;
 
-/// A constant matrix in the order that a micro-kernel reads it.
+/// Constant matrices of one size, in the order that a micro-kernel reads them.
 pub(super) struct Weights {
     pub packing: Packing,
     storage: DenseTensor,
@@ -22,14 +22,27 @@ pub(super) struct Weights {
 impl Weights {
     /// Packs the matrix whose element `(k, n)` is `source[k * strides[0] + n * strides[1]]`.
     pub fn pack(packing: Packing, source: &[f32], strides: [usize; 2]) -> Result<Self> {
-        let mut storage = DenseTensor::zeros(DType::F32, &[packing.storage_len()])?;
-        packing.pack(source, strides, storage.data_mut()?);
-        flush_negligible(storage.data_mut()?);
+        Self::pack_all(packing, 1, [source], strides)
+    }
+
+    /// Packs `count` such matrices one after the other, so that reading one prefetches the next.
+    pub fn pack_all(
+        packing: Packing,
+        count: usize,
+        sources: impl IntoIterator<Item: AsRef<[f32]>>,
+        strides: [usize; 2],
+    ) -> Result<Self> {
+        let mut storage = DenseTensor::zeros(DType::F32, &[count, packing.storage_len()])?;
+        for (source, matrix) in sources.into_iter().zip(storage.data_mut()?.chunks_mut(packing.storage_len()))
+        {
+            packing.pack(source.as_ref(), strides, matrix);
+            flush_negligible(matrix);
+        }
         Ok(Self { packing, storage })
     }
 
-    pub fn packed(&self) -> Result<Packed<'_>> {
-        Ok(self.packing.view(self.storage.data()?))
+    pub fn packed(&self, matrix: usize) -> Result<Packed<'_>> {
+        Ok(self.packing.view(&self.storage.data()?[matrix * self.packing.storage_len()..]))
     }
 }
 
@@ -110,7 +123,7 @@ pub(super) fn multiply(
     tail: &Tail,
     out: MatrixMut,
 ) -> Result<()> {
-    let ([depth, _], packed) = (weights.packing.size(), weights.packed()?);
+    let ([depth, _], packed) = (weights.packing.size(), weights.packed(0)?);
     let lines = Lines { count: out.size()[0], rows_per_line: 1, footprint: depth };
     cpu.split_matrix(out, block_size(cpu, &lines, &weights.packing), |rows, columns, out| {
         let tail = tail.block(rows.clone(), columns.clone());

@@ -23,6 +23,7 @@ mod reduce;
 mod simd;
 mod tail;
 mod transpose;
+pub mod winograd;
 
 pub use binary::{Arithmetic, Source, binary};
 pub use depthwise::{Image, Window, depthwise};
