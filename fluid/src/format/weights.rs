@@ -18,6 +18,8 @@ pub(crate) type Weights = Vec<(VariableId, DenseTensor)>;
 
 /// No description of a tensor within the rank limit is longer.
 const MAX_DESCRIPTION: u64 = 128;
+/// Without a file, nothing else bounds the memory that a declaration can ask for.
+const MAX_PLACEHOLDERS: u64 = 4 << 30;
 
 /// Reads the weights at `given`, or else those beside the program's file.
 pub(crate) fn read(program: &Program, program_file: &Path, given: Option<&Path>) -> Result<Weights> {
@@ -47,9 +49,16 @@ pub(crate) fn read(program: &Program, program_file: &Path, given: Option<&Path>)
 
 /// Weights of the right types and shapes, for looking at a program whose own are absent.
 pub(crate) fn placeholders(program: &Program) -> Result<Weights> {
+    let mut total = 0_usize;
     let placeholder = |id: VariableId| {
         let Declared { dtype, shape } = program.variables[id].tensor()?;
         let dims: Vec<_> = shape.iter().map(|dim| dim.unwrap_or(1)).collect();
+        total = total.saturating_add(shape::byte_size(*dtype, &dims)?);
+        enforce!(
+            total as u64 <= MAX_PLACEHOLDERS,
+            ResourceExhausted,
+            "a program with over 4 GiB of weights needs them to be inspected"
+        );
         // Neither 0 nor 1, which would let passes remove operators that real weights keep.
         let value = Scalar::Float(if dtype.is_float() { 0.5 } else { 2.0 });
         Ok((id, DenseTensor::from_scalars(*dtype, &dims, std::iter::repeat(value))?))
