@@ -18,11 +18,11 @@ void* (*oarlock_lookup)(const char* name);
 #include "kernel_api_names.h"
 
 // Calls into a plugin, and stops an exception before it can unwind into Rust. Every entry point takes at
-// most six integers or pointers, and the supported calling conventions let it ignore the others.
+// most eight integers or pointers, and the supported calling conventions let it ignore the others.
 extern "C" bool oarlock_guard(void* entry, const uintptr_t* args, uint32_t* status, char* message, size_t size) {
-  using Entry = uint32_t (*)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+  using Entry = uint32_t (*)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
   try {
-    *status = reinterpret_cast<Entry>(entry)(args[0], args[1], args[2], args[3], args[4], args[5]);
+    *status = reinterpret_cast<Entry>(entry)(args[0], args[1], args[2], args[3], args[4], args[5], args[6], args[7]);
     return true;
   } catch (const std::exception& exception) {
     std::snprintf(message, size, "%s", exception.what());

@@ -32,6 +32,30 @@ impl Tool {
         probe: &["--version"],
     };
 
+    /// MPICH's launcher.
+    pub const MPICH: Self = Self {
+        description: "MPICH (Debian: mpich and libmpich12)",
+        variable: "MPICH_EXEC",
+        names: &["mpiexec.mpich"],
+        probe: &["--version"],
+    };
+
+    /// Open MPI's launcher.
+    pub const OPEN_MPI: Self = Self {
+        description: "Open MPI (Debian: openmpi-bin)",
+        variable: "OPENMPI_EXEC",
+        names: &["mpiexec.openmpi"],
+        probe: &["--version"],
+    };
+
+    /// What sets up a network namespace.
+    pub const IP: Self = Self {
+        description: "the ip command (Debian: iproute2)",
+        variable: "IP_COMMAND",
+        names: &["ip"],
+        probe: &["-V"],
+    };
+
     /// The program that its variable names, or else the first usable one on the path.
     pub fn find(&self) -> Result<PathBuf, String> {
         let candidates = std::env::var_os(self.variable)

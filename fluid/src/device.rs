@@ -36,6 +36,11 @@ impl Stream {
         phi::device::Stream::new(ContextPool::global().device(place)?, priority).map(Self)
     }
 
+    /// The calculation stream of a place, which collectives are ordered with. A model's calls have their own.
+    pub fn current(place: &Place) -> Result<Self> {
+        ContextPool::global().device(place)?.stream().map(Self)
+    }
+
     /// Its accelerator.
     pub fn place(&self) -> &Place {
         self.0.device().place()

@@ -67,7 +67,7 @@ pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> 
             Err(error) => (weights::placeholders(&source.program)?, Some(error)),
         };
         let parameter_count = weights.iter().map(|(_, tensor)| tensor.numel()).sum();
-        let (translated, signature) = source.translate(weights)?;
+        let (translated, signature, _) = source.translate(&weights)?;
         let executor = source.compile(translated.clone(), &target)?;
         let (ops, lowered, format) =
             (reports(&executor), executor.to_string(), source.program.format.to_string());

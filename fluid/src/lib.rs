@@ -13,7 +13,10 @@
 //! # Ok::<(), fluid::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub mod atomic;
 pub mod device;
+pub mod distributed;
 mod executor;
 mod format;
 mod inspect;
@@ -21,6 +24,8 @@ mod ir;
 mod lower;
 mod model;
 mod options;
+mod pair;
+mod parameters;
 mod passes;
 mod placement;
 mod profile;
@@ -33,6 +38,7 @@ mod translator;
 pub use inspect::{Inspection, OpReport, inspect};
 pub use model::Model;
 pub use options::Options;
+pub use pair::{ProgramPair, Scope};
 pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Result};
 pub use profile::{Profile, Span};
 pub use signature::TensorSpec;

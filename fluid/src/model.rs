@@ -1,26 +1,31 @@
 //! A loaded model.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use phi::{Context, DenseTensor, Error, Place, Result};
+use phi::{Context, DenseTensor, Error, Fact, Place, Result};
 
 use crate::executor::{Executor, Request};
 use crate::format::weights::{self, Weights};
-use crate::format::{Program, find_program};
+use crate::format::{Program, VariableId, find_program};
 use crate::ir::Graph;
 use crate::lower::{Target, compile};
+use crate::parameters::{Parameters, Stored};
 use crate::signature::Signature;
+use crate::translator::{Ends, Input, Wanted};
 use crate::{Options, Profile, Tensor, TensorSpec, translator};
 
 /// A program with its weights, optimised and ready to run.
 ///
-/// Any number of threads may run one model at once.
+/// Any number of threads may run one model at once. If its program updates parameters, as a training step
+/// does, calls take turns, and one that fails changes nothing.
 pub struct Model {
     signature: Signature,
     executor: Executor,
+    parameters: Parameters,
 }
 
 impl Model {
@@ -29,8 +34,25 @@ impl Model {
         without_panics(|| {
             let target = options.target()?;
             let source = Source::read(path.as_ref())?;
-            let (graph, signature) = source.translate(source.weights(options)?)?;
-            Ok(Self { signature, executor: source.compile(graph, &target)? })
+            let path = std::path::absolute(source.weights_path(options)?)?;
+            let (stamp, weights) = (weights::stamp(&source.program, &path), source.weights(options)?);
+            let (graph, signature, updated) = source.translate(&weights)?;
+            let (state, constant): (Weights, Weights) =
+                weights.into_iter().partition(|(id, _)| updated.contains(id));
+            let state = state
+                .iter()
+                .map(|(_, tensor)| tensor.at(target.context.place(), None))
+                .collect::<Result<Vec<_>>>()?;
+            let stored = Some(constant)
+                .filter(|_| !updated.is_empty())
+                .map_or(Stored::OnDisk(path, stamp), Stored::InMemory);
+            let (executor, program) =
+                (source.compile(graph, &target)?, Program { blocks: Vec::new(), ..source.program });
+            Ok(Self {
+                signature,
+                executor,
+                parameters: Parameters { program, source: stored, updated, state: state.into() },
+            })
         })
     }
 
@@ -77,16 +99,45 @@ impl Model {
         Ok((outputs, profile))
     }
 
+    /// The current values of the parameters, on the host.
+    ///
+    /// A model for inference keeps only folded and packed copies, so it reads its weights again. That fails if
+    /// the file has changed.
+    pub fn parameters(&self) -> Result<BTreeMap<String, Tensor>> {
+        Ok(self.parameters.current()?.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect())
+    }
+
+    /// Writes the current parameters as a `.pdiparams` file. A failure leaves an existing file as it was.
+    pub fn save_parameters(&self, path: impl AsRef<Path>) -> Result<()> {
+        crate::atomic::write_all(&[(path.as_ref(), weights::encode(self.parameters.current()?.values())?)])
+    }
+
     fn call(&self, inputs: &[(&str, &Tensor)], mut request: Request) -> Result<Vec<Tensor>> {
         without_panics(|| {
-            let outputs = self.executor.run(self.signature.bind(inputs, self.place())?, &mut request);
+            let (mut operands, count) =
+                (self.signature.bind(inputs, self.place())?, self.signature.outputs.len());
+            let mut state = (!self.parameters.updated.is_empty()).then(|| self.parameters.state());
+            operands.extend(state.iter().flat_map(|state| state.iter().cloned()));
+            let mut outputs = self
+                .executor
+                .run(operands, &mut request)
+                .map_err(|error| self.signature.explain(error, inputs))?;
+            let updated = outputs.split_off(count);
+            let is_kept = state
+                .iter()
+                .flat_map(|state| state.iter())
+                .zip(&updated)
+                .all(|(old, new)| (old.dtype(), old.dims()) == (new.dtype(), new.dims()));
+            phi::enforce!(is_kept, InvalidArgument, "the call would change the type or shape of a parameter");
             let place = if request.keeps_outputs { self.place() } else { &Place::Cpu };
             // An output may be an input, a constant or another output, and the caller is free to write it.
             let own = |mut output: DenseTensor| match output.is_writable() && output.place() == place {
                 true => Ok(Tensor(output)),
                 false => output.copy_to(place, None).map(Tensor),
             };
-            outputs.map_err(|error| self.signature.explain(error, inputs))?.into_iter().map(own).collect()
+            let outputs = outputs.into_iter().map(own).collect::<Result<_>>()?;
+            state.as_deref_mut().into_iter().zip([updated]).for_each(|(state, updated)| *state = updated);
+            Ok(outputs)
         })
     }
 }
@@ -116,14 +167,35 @@ impl Source {
         Ok(source)
     }
 
-    pub fn weights(&self, options: &Options) -> Result<Weights> {
-        weights::read(&self.program, &self.file, options.params.as_deref())
+    fn weights_path(&self, options: &Options) -> Result<PathBuf> {
+        options.params.clone().map_or_else(|| weights::locate(&self.program, &self.file), Ok)
     }
 
-    pub fn translate(&self, weights: Weights) -> Result<(Graph, Signature)> {
-        let graph = self.blame(translator::translate(&self.program, weights))?;
+    pub fn weights(&self, options: &Options) -> Result<Weights> {
+        weights::read(&self.program, &self.weights_path(options)?)
+    }
+
+    /// Also tells which parameters the program updates. They become the graph's last inputs and outputs.
+    pub fn translate(&self, weights: &Weights) -> Result<(Graph, Signature, Vec<VariableId>)> {
+        let mut ends = self.blame(Ends::declared(&self.program))?;
+        let (mut graph, updated) = self.blame(translator::translate(&self.program, weights, &ends))?;
         let signature = Signature::new(&self.program, &graph);
-        Ok((graph, signature))
+        for (variable, tensor) in weights.iter().filter(|(id, _)| updated.contains(id)) {
+            ends.inputs.push(Input {
+                variable: *variable,
+                fact: Fact::sized(tensor.dtype(), tensor.dims()),
+                place: None,
+            });
+            ends.outputs.push((
+                self.program.variables[*variable].name.clone(),
+                *variable,
+                Wanted::OnAccelerator,
+            ));
+        }
+        if !updated.is_empty() {
+            (graph, _) = self.blame(translator::translate(&self.program, weights, &ends))?;
+        }
+        Ok((graph, signature, updated))
     }
 
     pub fn compile(&self, graph: Graph, target: &Target) -> Result<Executor> {

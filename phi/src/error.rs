@@ -23,7 +23,9 @@ pub enum ErrorKind {
     PermissionDenied,
     /// The model needs something that oarlock does not have.
     Unimplemented,
-    /// A device is absent or cannot be used.
+    /// A wait passed its deadline.
+    ExecutionTimeout,
+    /// A rank or a device is absent or cannot be used.
     Unavailable,
     /// The operating system or a device's library reported a failure.
     External,

@@ -7,6 +7,7 @@
 mod enforce;
 
 mod backend;
+pub mod comm;
 mod context;
 pub mod cpu;
 #[cfg(feature = "custom")]

@@ -41,13 +41,19 @@ impl fmt::Display for Place {
 impl FromStr for Place {
     type Err = Error;
 
+    /// Without an index, an accelerator is this rank's, or the first if this process is not a rank.
     fn from_str(text: &str) -> Result<Self> {
         let malformed =
             || error!(InvalidArgument, "{text:?} is not a place: write cpu, gpu:N, xpu:N or <plugin type>:N");
-        let (kind, index) = match text.split_once(':') {
-            Some((kind, index)) => (kind, index.parse().map_err(|_| malformed())?),
-            None => (text, 0),
+        let Some((kind, index)) = text.split_once(':') else {
+            let first: Self = format!("{text}:0").parse().map_err(|_| malformed())?;
+            return if first.is_accelerator() {
+                format!("{text}:{}", crate::comm::local_index(text, &first)).parse()
+            } else {
+                Ok(first)
+            };
         };
+        let index = index.parse().map_err(|_| malformed())?;
         let is_name = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match kind {
             "cpu" if index == 0 => Ok(Self::Cpu),

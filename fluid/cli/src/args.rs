@@ -13,9 +13,10 @@ use crate::npz;
 #[derive(Args)]
 pub(crate) struct ModelArgs {
     /// A program file (.json or .pdmodel), its folder, or the prefix given at export
+    #[arg(value_parser = path())]
     pub model: PathBuf,
     /// The weights, if they are not beside the program
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     params: Option<PathBuf>,
     /// Where to run; `oarlock devices` lists the choices
     #[arg(long, default_value = "cpu")]
@@ -41,7 +42,7 @@ pub(crate) struct CallArgs {
     #[command(flatten)]
     model: ModelArgs,
     /// Inputs by name, as numpy.savez writes them
-    #[arg(long, value_name = "FILE.npz")]
+    #[arg(long, value_name = "FILE.npz", value_parser = path())]
     inputs: Option<PathBuf>,
     /// One input, as numpy.save writes it; may be repeated, and overrides --inputs
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = OsStringValueParser::new().try_map(named_path))]
@@ -78,5 +79,17 @@ fn named_path(argument: OsString) -> Result<(String, PathBuf), &'static str> {
     let name = str::from_utf8(&bytes[..equals]).map_err(|_| "the name is not UTF-8")?;
     // SAFETY: the bytes are an `OsStr`'s, cut right after an ASCII character.
     let path = unsafe { OsStr::from_encoded_bytes_unchecked(&bytes[equals + 1..]) };
-    Ok((name.to_owned(), path.into()))
+    Ok((name.to_owned(), for_this_rank(path)))
+}
+
+/// Parses a path in which `{rank}` stands for this process's rank, if it is one.
+pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(|path| for_this_rank(&path))
+}
+
+fn for_this_rank(path: &OsStr) -> PathBuf {
+    match (fluid::distributed::launched_rank(), path.to_str()) {
+        (Some(rank), Some(text)) => text.replace("{rank}", &rank.to_string()).into(),
+        _ => path.into(),
+    }
 }

@@ -3,10 +3,12 @@
 //! To run models from Rust, use `oarlock-fluid`.
 
 mod args;
-mod atomic;
+
 mod bench;
 mod devices;
 mod inspect;
+#[cfg(target_os = "linux")]
+mod launch;
 mod npy;
 mod npz;
 mod run;
@@ -34,6 +36,8 @@ enum Command {
     Bench(bench::Bench),
     /// List the places that can be used, and why others cannot
     Devices,
+    #[cfg(target_os = "linux")]
+    Launch(launch::Launch),
 }
 
 /// Carries out a command line, whose first item is the program's name, and returns the exit status.
@@ -43,6 +47,8 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Inspect(command)) => command.execute(),
         Ok(Command::Bench(command)) => command.execute(),
         Ok(Command::Devices) => devices::execute(),
+        #[cfg(target_os = "linux")]
+        Ok(Command::Launch(command)) => command.execute(),
         Err(usage) => {
             let _ = usage.print();
             return if usage.use_stderr() { 2 } else { 0 };

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fluid::{Result, Tensor};
+use fluid::{Result, Tensor, atomic};
 use phi::{Printable, Scalar};
 
-use crate::args::{CallArgs, borrowed};
-use crate::{atomic, npz};
+use crate::args::{CallArgs, borrowed, path};
+use crate::npz;
 
 /// Run a model once, and print a summary of each output
 #[derive(Args)]
@@ -19,10 +19,10 @@ pub(crate) struct Run {
     #[command(flatten)]
     call: CallArgs,
     /// Save the outputs by name, in order; a failure leaves an existing file as it was
-    #[arg(long, value_name = "FILE.npz")]
+    #[arg(long, value_name = "FILE.npz", value_parser = path())]
     output: Option<PathBuf>,
     /// Save a timeline for chrome://tracing or Perfetto
-    #[arg(long, value_name = "FILE.json")]
+    #[arg(long, value_name = "FILE.json", value_parser = path())]
     profile: Option<PathBuf>,
 }
 

@@ -104,7 +104,7 @@ impl Executor {
     fn find_culprit(&self, error: Error, inputs: Vec<DenseTensor>) -> Error {
         let computes =
             |step: &Step| step.lane != HOST && !step.op.is_view() && step.op.downcast::<Transfer>().is_none();
-        if !self.steps().iter().any(|step| step.lane == HOST && step.op.has_effects())
+        if !self.steps().iter().any(|step| step.op.has_effects())
             && let Err(Failure::Direct(again, Some(index))) =
                 self.attempt(inputs, &mut Request::default(), true)
             && computes(&self.steps()[index])

@@ -137,7 +137,8 @@ impl Names {
     }
 
     fn ids(&mut self, names: Vec<String>) -> Vec<VariableId> {
-        names.into_iter().map(|name| self.id(name)).collect()
+        // A backward pass names a gradient that nothing needs like this.
+        names.into_iter().filter(|name| name != "@EMPTY@").map(|name| self.id(name)).collect()
     }
 
     fn operation(&mut self, index: usize, op: proto::OpDesc) -> Operation {

@@ -153,13 +153,17 @@ impl Program {
             );
             let mut bytes = Vec::new();
             file.take(len).read_to_end(&mut bytes)?;
-            match Content::of(&bytes) {
-                Content::Json => pir::parse(&bytes),
-                Content::Protobuf => legacy::parse(&bytes),
-                other => Err(other.instead_of("a program")),
-            }
+            Self::parse(&bytes)
         };
         parse().context(|| format!("in {}", path.display()))
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        match Content::of(bytes) {
+            Content::Json => pir::parse(bytes),
+            Content::Protobuf => legacy::parse(bytes),
+            other => Err(other.instead_of("a program")),
+        }
     }
 
     /// The variables among the weights, in the order of a combined file.
@@ -195,21 +199,22 @@ fn place_from_code(kind: &Attribute, index: Option<&Attribute>, name: Option<&At
     })
 }
 
-/// The element type with this code in a legacy program or a weight file.
+/// The code of each element type in a legacy program or a weight file.
+const DTYPE_CODES: [(i32, DType); 12] = [
+    (0, DType::Bool),
+    (1, DType::I16),
+    (2, DType::I32),
+    (3, DType::I64),
+    (4, DType::F16),
+    (5, DType::F32),
+    (6, DType::F64),
+    (20, DType::U8),
+    (21, DType::I8),
+    (22, DType::BF16),
+    (23, DType::C64),
+    (24, DType::C128),
+];
+
 pub(crate) fn dtype_from_code(code: i64) -> Option<DType> {
-    Some(match code {
-        0 => DType::Bool,
-        1 => DType::I16,
-        2 => DType::I32,
-        3 => DType::I64,
-        4 => DType::F16,
-        5 => DType::F32,
-        6 => DType::F64,
-        20 => DType::U8,
-        21 => DType::I8,
-        22 => DType::BF16,
-        23 => DType::C64,
-        24 => DType::C128,
-        _ => return None,
-    })
+    DTYPE_CODES.iter().find(|pair| i64::from(pair.0) == code).map(|pair| pair.1)
 }

@@ -5,14 +5,15 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
-use phi::{Context, DenseTensor, Error, Result, Scalar, bail, enforce, error, shape};
+use phi::{Context, DenseTensor, Error, Result, Scalar, enforce, error, shape};
 use prost::Message;
 
 use super::locate::{find_weights, folder_of};
 use super::sniff::{Content, HEAD};
-use super::{Declared, Program, Variable, VariableId, dtype_from_code, open, proto, truncated};
+use super::{DTYPE_CODES, Declared, Program, Variable, VariableId, dtype_from_code, open, proto, truncated};
 
 pub(crate) type Weights = Vec<(VariableId, DenseTensor)>;
 
@@ -21,21 +22,60 @@ const MAX_DESCRIPTION: u64 = 128;
 /// Without a file, nothing else bounds the memory that a declaration can ask for.
 const MAX_PLACEHOLDERS: u64 = 4 << 30;
 
-/// Reads the weights at `given`, or else those beside the program's file.
-pub(crate) fn read(program: &Program, program_file: &Path, given: Option<&Path>) -> Result<Weights> {
-    let parameters = program.parameters();
-    let Some(&first) = parameters.first() else { return Ok(Weights::new()) };
+/// The sizes and times of some files, to tell whether they have changed.
+pub(crate) type Stamp = Vec<Option<(u64, SystemTime)>>;
+
+/// The combined file beside a program's file, or else its folder if that has a file for each variable.
+pub(crate) fn locate(program: &Program, program_file: &Path) -> Result<PathBuf> {
     let beside = folder_of(program_file);
-    let path = match given.map(Path::to_owned).or_else(|| find_weights(program_file)) {
-        Some(path) => path,
-        None if beside.join(&program.variables[first].name).is_file() => beside.to_owned(),
-        None => {
-            let expected = program_file.with_extension("pdiparams");
-            bail!(NotFound, "the weights are missing: there is no {}", expected.display())
+    let is_in_folder = program
+        .parameters()
+        .first()
+        .is_none_or(|&first| beside.join(&program.variables[first].name).is_file());
+    find_weights(program_file).or(is_in_folder.then(|| beside.to_owned())).ok_or_else(|| {
+        error!(
+            NotFound,
+            "the weights are missing: there is no {}",
+            program_file.with_extension("pdiparams").display()
+        )
+    })
+}
+
+pub(crate) fn stamp(program: &Program, path: &Path) -> Stamp {
+    let own = program.parameters().into_iter().map(|id| path.join(&program.variables[id].name));
+    let files = if path.is_dir() { own.collect() } else { vec![path.to_owned()] };
+    files
+        .iter()
+        .map(|file| file.metadata().ok().and_then(|found| Some((found.len(), found.modified().ok()?))))
+        .collect()
+}
+
+/// A combined file with these tensors, which are in the order of their names.
+pub(crate) fn encode<'a>(tensors: impl Iterator<Item = &'a DenseTensor>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for tensor in tensors {
+        bytes.extend([0; 4].into_iter().chain((tensor.lod().len() as u64).to_le_bytes()));
+        for level in tensor.lod() {
+            bytes.extend(
+                [level.len() * 8].iter().chain(level).flat_map(|&number| (number as u64).to_le_bytes()),
+            );
         }
-    };
-    if !path.is_dir() {
-        return read_file(program, &parameters, &path);
+        let code = DTYPE_CODES.iter().find(|pair| pair.1 == tensor.dtype()).map(|pair| pair.0);
+        let dtype = code.ok_or_else(|| error!(Unimplemented, "Paddle's format has no {}", tensor.dtype()))?;
+        let description =
+            proto::TensorDesc { dtype, dims: tensor.dims().iter().map(|&extent| extent as i64).collect() }
+                .encode_to_vec();
+        bytes.extend([0; 4].into_iter().chain((description.len() as u32).to_le_bytes()).chain(description));
+        bytes.extend_from_slice(tensor.bytes()?);
+    }
+    Ok(bytes)
+}
+
+/// Reads a combined file, or a folder with a file for each variable.
+pub(crate) fn read(program: &Program, path: &Path) -> Result<Weights> {
+    let parameters = program.parameters();
+    if !path.is_dir() && !parameters.is_empty() {
+        return read_file(program, &parameters, path);
     }
     let mut weights = Weights::new();
     for id in parameters {

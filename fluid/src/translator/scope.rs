@@ -14,7 +14,7 @@ pub(super) struct Scope<'a> {
     /// The blocks around the current one, outermost first.
     outer: Vec<Frame>,
     entered: HashSet<usize>,
-    read_parameters: HashSet<VariableId>,
+    written: HashSet<VariableId>,
 }
 
 /// One block's graph, while it is built.
@@ -52,8 +52,8 @@ impl Frame {
 
 impl<'a> Scope<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let (current, outer, entered, read_parameters) = Default::default();
-        Self { program, current, outer, entered, read_parameters }
+        let (current, outer, entered, written) = Default::default();
+        Self { program, current, outer, entered, written }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -68,13 +68,22 @@ impl<'a> Scope<'a> {
         self.current.graph
     }
 
+    /// Gives a variable the value that it starts with.
+    pub fn define(&mut self, variable: VariableId, value: ValueId) {
+        self.current.bindings.insert(variable, [value][..].into());
+    }
+
+    pub fn is_written(&self, variable: VariableId) -> bool {
+        self.written.contains(&variable)
+    }
+
     pub fn is_bound(&self, variable: VariableId) -> bool {
         self.outer.iter().chain([&self.current]).any(|frame| frame.bindings.contains_key(&variable))
     }
 
     pub fn read(&mut self, id: VariableId) -> Result<Operands> {
         let variable = &self.program.variables[id];
-        self.read_parameters.extend(variable.stored.then_some(id));
+
         if !self.current.bindings.contains_key(&id) {
             let frames = self.outer.iter_mut().chain([&mut self.current]);
             frames.reduce(|around, frame| {
@@ -101,11 +110,9 @@ impl<'a> Scope<'a> {
 
     pub fn write(&mut self, id: VariableId, values: &[ValueId]) -> Result<()> {
         let name = &self.program.variables[id].name;
-        enforce!(
-            !self.read_parameters.contains(&id),
-            Unimplemented,
-            "the program updates its parameter {name:?}"
-        );
+        let is_nested_update = self.is_nested() && self.program.variables[id].stored;
+        enforce!(!is_nested_update, Unimplemented, "a block updates the parameter {name:?}");
+        self.written.insert(id);
         // A legacy loop has made an argument of each outer variable that it writes. PIR's cannot be seen outside.
         let is_outer = self.outer.iter().any(|frame| frame.bindings.contains_key(&id));
         let is_lost = is_outer && self.program.format == crate::format::Format::Pir;

@@ -10,7 +10,7 @@ use phi::{DType, DenseTensor, Fact, Op, Result, Scalar, bail, enforce, enforce_e
 
 use super::attribute::{FromAttribute, is_harmless};
 use super::{Import, Scope};
-use crate::format::{Attribute, Format, Operation, VariableId};
+use crate::format::{Attribute, Format, Operation, Slot, VariableId};
 use crate::ir::{Operands, Origin, StreamName, ValueId, fold};
 
 /// Results up to this size are computed at once, since they may be the axes or shapes of later operators.
@@ -20,10 +20,11 @@ pub(super) struct SourceOp<'a, 'p> {
     pub scope: &'a mut Scope<'p>,
     pub operation: &'a Operation,
     import: &'static Import,
-    origin: Origin,
+    pub origin: Origin,
     read_attributes: Vec<bool>,
     /// The number of leading operands that the import has asked for.
     read_operands: usize,
+    first_operand: Option<ValueId>,
 }
 
 impl<'a, 'p> SourceOp<'a, 'p> {
@@ -32,10 +33,22 @@ impl<'a, 'p> SourceOp<'a, 'p> {
             bail!(Unimplemented, "the operator is unsupported")
         };
         let read_attributes = vec![false; operation.attributes.len()];
-        let mut op = Self { scope, operation, import, origin, read_attributes, read_operands: 0 };
+        let mut op =
+            Self { scope, operation, import, origin, read_attributes, read_operands: 0, first_operand: None };
         op.origin.stream = op.requested_stream()?;
         (import.translate)(&mut op)?;
+        op.keep_x_shape()?;
         op.check_nothing_is_left()
+    }
+
+    /// A backward pass reads an operand's shape from this extra result. The operand itself serves.
+    fn keep_x_shape(&mut self) -> Result<()> {
+        let first =
+            |slots: &'a [Slot], name| slots.iter().find(|slot| slot.name == name)?.variables.first().copied();
+        let Some((shape, x)) = first(&self.operation.outputs, "XShape").zip(self.first_operand) else {
+            return Ok(());
+        };
+        self.scope.write(shape, &[x])
     }
 
     fn requested_stream(&mut self) -> Result<Option<StreamName>> {
@@ -140,6 +153,7 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     pub fn optional_input(&mut self, position: usize) -> Result<Option<ValueId>> {
         let values = self.list(position)?;
         enforce!(values.len() < 2, InvalidArgument, "operand {position} is a list, not one tensor");
+        self.first_operand = self.first_operand.or(values.first().copied().filter(|_| position == 0));
         Ok(values.first().copied())
     }
 
@@ -232,13 +246,40 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     pub fn emit_effect(&mut self, op: impl Op) -> Result<()> {
         let operand = self.input(0)?;
         let result = self.push(op, &[operand])?;
-        // In place nothing is written, so the operand may be a parameter.
-        let first = |slots: &'a [crate::format::Slot]| slots.first().map(|slot| &slot.variables);
-        if first(&self.operation.inputs) == first(&self.operation.outputs) {
-            Ok(())
-        } else {
-            self.bind(0, &[result])
+        self.bind_unless_in_place(&[result])
+    }
+
+    /// For results that are the operands again. In place nothing changes, so a parameter is not updated.
+    pub fn bind_unless_in_place(&mut self, results: &[ValueId]) -> Result<()> {
+        let operands = self.operation.inputs.first().map_or(&[][..], |slot| &slot.variables);
+        if [operands, &[]].contains(&self.output_variables(0)) { Ok(()) } else { self.bind(0, results) }
+    }
+
+    /// Binds the result, and the operand too if the operator's PIR name says that it works in place.
+    pub fn bind_maybe_in_place(&mut self, result: ValueId) -> Result<()> {
+        if !self.is_legacy() && self.operation.name.ends_with('_') {
+            self.overwrite(0, result)?;
         }
+        self.bind(0, &[result])
+    }
+
+    /// The variables of a result; none if it is absent.
+    pub fn output_variables(&self, position: usize) -> &'a [VariableId] {
+        let outputs = &self.operation.outputs;
+        let is_named =
+            |slot: &&Slot| self.import.output_slots[position].split('|').any(|name| name == slot.name);
+        (if self.is_legacy() { outputs.iter().find(is_named) } else { outputs.get(position) })
+            .map_or(&[], |slot| &slot.variables)
+    }
+
+    pub fn declared_rank(&self, position: usize) -> Option<usize> {
+        Some(
+            self.scope.program.variables[*self.output_variables(position).first()?]
+                .declared
+                .as_ref()?
+                .shape
+                .len(),
+        )
     }
 
     /// The name in the file of an operand's first variable.
@@ -255,13 +296,10 @@ impl<'a, 'p> SourceOp<'a, 'p> {
 
     /// Says which tensors a result is.
     pub fn bind(&mut self, position: usize, values: &[ValueId]) -> Result<()> {
-        let outputs = &self.operation.outputs;
+        let variables = self.output_variables(position);
         if !self.is_legacy() {
-            let mut variables = outputs.get(position).into_iter().flat_map(|slot| &slot.variables);
-            return variables.try_for_each(|&variable| self.scope.write(variable, values));
+            return variables.iter().try_for_each(|&variable| self.scope.write(variable, values));
         }
-        let slot = outputs.iter().find(|slot| slot.name == self.import.output_slots[position]);
-        let variables = slot.map_or(&[][..], |slot| &slot.variables);
         enforce_eq!(
             variables.len(),
             values.len(),

@@ -32,7 +32,7 @@ impl CpuContext {
         Self { isa, threads: threads.clamp(1, pool::MAX_THREADS) }
     }
 
-    /// The best instruction set that `OARLOCK_MAX_ISA` allows, and the cores that this process may use.
+    /// The best instruction set that `OARLOCK_MAX_ISA` allows, and this process's share of the cores.
     pub fn detect() -> Result<Self> {
         let allowed = match std::env::var_os(ISA_VARIABLE).filter(|cap| !cap.is_empty()) {
             None => &Isa::NAMES[..],
@@ -45,7 +45,9 @@ impl CpuContext {
         };
         let available = Isa::available();
         let best = available.iter().rfind(|isa| allowed.contains(&isa.name())).unwrap_or(&available[0]);
-        Ok(Self::new(*best, std::thread::available_parallelism().map_or(1, usize::from)))
+        let ranks =
+            crate::comm::Membership::from_environment().map_or(1, |member| member.ranks_sharing_cores());
+        Ok(Self::new(*best, std::thread::available_parallelism().map_or(1, usize::from) / ranks))
     }
 
     /// The instruction set of the tuned kernels.

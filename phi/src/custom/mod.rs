@@ -9,6 +9,7 @@ mod runtime;
 mod shim;
 mod signature;
 mod tensor;
+mod xccl;
 
 use std::path::PathBuf;
 

@@ -7,11 +7,13 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use plugin_abi::runtime::{self as abi, InitPlugin, Interface, Params, RELEASES, VERSION};
+use plugin_abi::xccl::Xccl;
 use plugin_abi::{Status, status};
 
 use super::registration::{self, Registration};
 use super::shim::{Shim, loader_error};
-use super::{elf, kernel};
+use super::{elf, kernel, xccl};
+use crate::comm::Communicator;
 use crate::device::{Direction, Driver, Handle, Priority, Timestamp};
 use crate::registry::{Offer, Site};
 use crate::{Op, Place, Result};
@@ -26,6 +28,7 @@ pub(super) struct Plugin {
     kind: Arc<str>,
     path: PathBuf,
     interface: Interface,
+    xccl: Option<xccl::Library>,
 }
 
 /// The status of a call to an entry, or nothing if the entry is null. A device is given by its index.
@@ -51,7 +54,9 @@ macro_rules! call {
     };
 }
 
-fn check(entry: &str, status: Option<Status>) -> Result<bool> {
+pub(super) use {call, try_call};
+
+pub(super) fn check(entry: &str, status: Option<Status>) -> Result<bool> {
     let meaning = match status {
         None | Some(status::SUCCESS | status::WARNING) => return Ok(status.is_some()),
         Some(status::FAILED) => "C_FAILED".to_owned(),
@@ -77,8 +82,8 @@ impl Plugin {
             let init = unsafe { *elf::open(path)?.get::<InitPlugin>("InitPlugin").map_err(loader_error)? };
             handshake(shim, init)
         });
-        let (kind, interface) = handshake?;
-        let is_usable = matches!(kind.parse(), Ok(Place::Custom(name, _)) if *name == kind);
+        let (kind, interface, collectives) = handshake?;
+        let is_usable = matches!(format!("{kind}:0").parse(), Ok(Place::Custom(..)));
         enforce!(is_usable, Unavailable, "its device type, {kind:?}, is not a name that a place can have");
         macro_rules! require {
             ($($entry:ident)*) => {
@@ -90,7 +95,14 @@ impl Plugin {
         // Paddle would silently skip a copy that has no entry.
         require!(memory_copy_h2d memory_copy_d2h memory_copy_d2d);
         let kernels = kernels.into_iter().filter(|kernel| kernel.backend == kind).collect();
-        Ok(Self { shim, kernels, kind: kind.into(), path: path.to_owned(), interface })
+        Ok(Self {
+            shim,
+            kernels,
+            kind: kind.into(),
+            path: path.to_owned(),
+            interface,
+            xccl: xccl::Library::new(shim, collectives),
+        })
     }
 
     pub fn place(&self, index: u32) -> Place {
@@ -113,6 +125,10 @@ impl Plugin {
         Ok(indices.into_iter().map(|index| index as u32).collect())
     }
 
+    fn collectives(&self) -> Result<xccl::Library> {
+        self.xccl.ok_or_else(|| error!(Unimplemented, "the plugin has no collectives"))
+    }
+
     fn padded(&self, device: u32, bytes: usize) -> Result<usize> {
         let mut padding = 0;
         call!(self, device_extra_padding_size(id(device), &raw mut padding))?;
@@ -126,8 +142,9 @@ impl Plugin {
 }
 
 /// A plugin accepts a host if either size is its own, so the size of the parameters is offered as 0, and
-/// each release's interface in turn.
-fn handshake(shim: &Shim, init: InitPlugin) -> Result<(String, Interface)> {
+/// each release's interface in turn. If it accepts several, its layout is unknown beyond their common part.
+fn handshake(shim: &Shim, init: InitPlugin) -> Result<(String, Interface, Xccl)> {
+    let mut accepted = Vec::new();
     for release in RELEASES {
         // Never freed, since a plugin may keep pointers to them.
         let [params, interface, kind, sub_kind] =
@@ -153,9 +170,17 @@ fn handshake(shim: &Shim, init: InitPlugin) -> Result<(String, Interface)> {
                     "it is for version {major}.{minor}.{patch} of the interface, not 0.1.1"
                 );
                 enforce!(!device_type.is_null(), Unavailable, "it gives no device type");
-                return Ok((CStr::from_ptr(device_type).to_string_lossy().into_owned(), *interface));
+                let collectives = interface.byte_add(release.xccl_offset).cast::<Xccl>().read();
+                accepted.push((
+                    CStr::from_ptr(device_type).to_string_lossy().into_owned(),
+                    *interface,
+                    collectives,
+                ));
             }
         }
+    }
+    if let Some((kind, interface, collectives)) = accepted.pop() {
+        return Ok((kind, interface, if accepted.is_empty() { collectives } else { Xccl::default() }));
     }
     let names = RELEASES.map(|release| release.name).join(" or ");
     bail!(Unavailable, "it refuses the interface of Paddle {names}: build it against one of those")
@@ -313,6 +338,18 @@ impl Driver for Plugin {
             }
             None => call!(self, memory_copy_p2p(id(target.0), id(source.0), to, from, bytes)),
         }
+    }
+
+    fn has_communicator(&self) -> bool {
+        self.xccl.is_some()
+    }
+
+    fn communicator_id(&self, is_new: bool) -> Result<Vec<u8>> {
+        self.collectives()?.id(is_new)
+    }
+
+    fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
+        self.collectives()?.join(self, id, rank, size)
     }
 
     fn kernel(&'static self, op: &Arc<dyn Op>, site: &Site) -> Option<Offer> {

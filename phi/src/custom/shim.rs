@@ -69,7 +69,7 @@ impl Shim {
     /// # Safety
     /// `entry` must take exactly these integers or pointers, and they must meet its contract.
     pub unsafe fn call(&self, what: &str, entry: *const c_void, arguments: &[usize]) -> Result<Status> {
-        let (mut padded, mut status, mut message) = ([0; 6], 0, [0_u8; 512]);
+        let (mut padded, mut status, mut message) = ([0; 8], 0, [0_u8; 512]);
         padded[..arguments.len()].copy_from_slice(arguments);
         // SAFETY: the caller vouches for the entry, and the guard writes within `message`.
         if unsafe {

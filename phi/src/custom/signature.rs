@@ -59,7 +59,7 @@ pub(super) fn calls(op: &dyn Op, inputs: &[&Fact]) -> Vec<Call> {
         vec![Call { operands: Operands::AsOneList, ..call("concat", [Int(axis)]) }]
     } else if let Some(&Cast(dtype)) = op.downcast() {
         vec![call("cast", [Attribute::DType(dtype)])]
-    } else if let Some(Embedding { padding }) = op.downcast() {
+    } else if let Some(Embedding { padding, shard: None }) = op.downcast() {
         vec![Call { operands: Operands::Reversed, ..call("embedding", [Int(padding.unwrap_or(-1))]) }]
     } else if let Some(Reduce { reduction, axes, keep_dims }) = op.downcast() {
         let (axes, keep) = (Ints(axes.clone()), Bool(*keep_dims));

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{Priority, Timestamp};
+use crate::comm::Communicator;
 use crate::registry::{Offer, Site};
 use crate::{Op, Result};
 
@@ -86,6 +87,13 @@ pub trait Driver: Send + Sync {
         source: (u32, *const u8),
         bytes: usize,
     ) -> Result<bool>;
+
+    /// Whether it has collectives. The next two fail if not.
+    fn has_communicator(&self) -> bool;
+    /// What the ranks of a new communicator share. One rank makes it; the others get room for it.
+    fn communicator_id(&self, is_new: bool) -> Result<Vec<u8>>;
+    /// Joins a communicator on the current device. Every rank calls it at once.
+    fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>>;
 
     /// Prepares a kernel that is not in the registry, and tells its name. Nothing if the operator has none.
     fn kernel(&'static self, _op: &Arc<dyn Op>, _site: &Site) -> Option<Offer> {

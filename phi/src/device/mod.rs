@@ -24,13 +24,14 @@ pub struct Device {
     process: u32,
     started: OnceLock<Result<()>>,
     allocator: OnceLock<Arc<CachingAllocator>>,
+    stream: OnceLock<Result<Stream>>,
 }
 
 impl Device {
     /// A device that has not been touched yet.
     pub fn new(place: Place, driver: &'static dyn Driver) -> Self {
-        let (index, (started, allocator)) = (place.index().unwrap_or(0), Default::default());
-        Self { place, index, driver, process: std::process::id(), started, allocator }
+        let (index, (started, allocator, stream)) = (place.index().unwrap_or(0), Default::default());
+        Self { place, index, driver, process: std::process::id(), started, allocator, stream }
     }
 
     /// The place.
@@ -46,6 +47,11 @@ impl Device {
     /// The allocator of its memory.
     pub fn allocator(&'static self) -> Arc<CachingAllocator> {
         self.allocator.get_or_init(|| Arc::new(CachingAllocator::new(self))).clone()
+    }
+
+    /// The calculation stream of work outside models, whose calls have their own.
+    pub fn stream(&'static self) -> Result<Stream> {
+        self.stream.get_or_init(|| Stream::new(self, Priority::Normal)).clone()
     }
 
     /// Waits for the work on all its streams.

@@ -4,13 +4,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::device::Stream;
-use crate::ops::{Op, Print, Side, SyncCalcStream, Transfer};
-use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site};
+use crate::ops::{Communicate, Op, Print, Side, SyncCalcStream, Transfer};
+use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site, require};
 use crate::{Backend, DType, DenseTensor, DeviceContext, Place, Result};
 
 inventory::submit! { KernelDef::new::<Move>("copy", Backend::Any, DType::ALL) }
 inventory::submit! { KernelDef::new::<Synchronize>("wait", Backend::Any, DType::ALL) }
 inventory::submit! { KernelDef::new::<Printer>("print", Backend::Any, DType::ALL) }
+inventory::submit! { KernelDef::new::<Collect>("communicator", Backend::Any, DType::ALL) }
 
 struct Move(Side);
 
@@ -74,5 +75,30 @@ impl Kernel for Printer {
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let is_silent = self.op.first_calls.is_some_and(|limit| self.calls.fetch_add(1, Relaxed) >= limit);
         if is_silent { Ok(()) } else { self.op.reference(inputs, outputs) }
+    }
+}
+
+struct Collect(Communicate);
+
+impl Prepare for Collect {
+    type Op = Communicate;
+
+    fn prepare(op: &Communicate, site: &Site) -> Result<Self, Decline> {
+        require(
+            site.context.device().is_none_or(|device| device.driver().has_communicator()),
+            "the device has no collectives",
+        )?;
+        Ok(Self(op.clone()))
+    }
+}
+
+impl Kernel for Collect {
+    fn run(
+        &self,
+        context: &DeviceContext,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+    ) -> Result<()> {
+        self.0.launch(inputs[0], &mut outputs[0], context.stream())
     }
 }

@@ -13,6 +13,8 @@ pub enum Compare {
     LessEqual,
     Greater,
     GreaterEqual,
+    Equal,
+    NotEqual,
 }
 
 impl Compare {
@@ -25,6 +27,8 @@ impl Compare {
             Self::LessEqual => N::le,
             Self::Greater => N::gt,
             Self::GreaterEqual => N::ge,
+            Self::Equal => N::eq,
+            Self::NotEqual => N::ne,
         };
         for (result, [i, j]) in out.data_mut::<Bool>()?.iter_mut().zip(walk.offsets(0)) {
             *result = holds(&a[i as usize], &b[j as usize]).into();
@@ -40,6 +44,8 @@ impl Op for Compare {
             Self::LessEqual => "less_equal",
             Self::Greater => "greater_than",
             Self::GreaterEqual => "greater_equal",
+            Self::Equal => "equal",
+            Self::NotEqual => "not_equal",
         }
     }
 

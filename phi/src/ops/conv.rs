@@ -176,7 +176,7 @@ fn check_groups(filters: Dim, groups: usize) -> Result<()> {
 
 /// Visits every connection between a window's position, a weight and the pixel under it, by their offsets.
 /// A convolution gathers along these connections, and its transpose scatters.
-fn for_each_tap(
+pub(super) fn for_each_tap(
     [rows, columns]: &[Sweep; 2],
     groups: usize,
     positions: Pixels,

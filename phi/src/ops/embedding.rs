@@ -10,6 +10,21 @@ use crate::{DType, DenseTensor, Fact, Result, Scalar};
 pub struct Embedding {
     /// The index whose row reads as zeros.
     pub padding: Option<i64>,
+    /// If the table is a shard of a larger one, its first index and the rows of the whole if they are known.
+    /// The other shards' rows read as zeros.
+    pub shard: Option<(i64, Option<i64>)>,
+}
+
+impl Embedding {
+    /// The row for an index, unless it reads as zeros.
+    pub(super) fn row(&self, index: i64, rows: usize) -> Result<Option<usize>> {
+        let (first, all) = self.shard.unwrap_or((0, Some(rows as i64)));
+        let is_valid = Some(index) == self.padding || all.is_none_or(|all| (0..all).contains(&index));
+        enforce!(is_valid, OutOfRange, "index {index} is outside a table of {} rows", all.unwrap_or(0));
+        Ok(usize::try_from(index.wrapping_sub(first))
+            .ok()
+            .filter(|&row| row < rows && Some(index) != self.padding))
+    }
 }
 
 impl Op for Embedding {
@@ -33,15 +48,9 @@ impl Op for Embedding {
         for (out, index) in
             outputs[0].bytes_mut()?.chunks_exact_mut(width).zip(inputs[1].scalars()?.map(Scalar::to_i64))
         {
-            if Some(index) == self.padding {
-                out.fill(0);
-            } else {
-                enforce!(
-                    (0..rows as i64).contains(&index),
-                    OutOfRange,
-                    "index {index} is outside a table of {rows} rows"
-                );
-                out.copy_from_slice(&table[index as usize * width..][..width]);
+            match self.row(index, rows)? {
+                Some(row) => out.copy_from_slice(&table[row * width..][..width]),
+                None => out.fill(0),
             }
         }
         Ok(())

@@ -3,10 +3,12 @@
 //! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
 
 mod binary;
+mod communicate;
 mod compare;
 mod conv;
 mod embedding;
 mod epilogue;
+mod gradient;
 mod interpolate;
 mod join;
 mod matmul;
@@ -27,10 +29,12 @@ use std::fmt::Debug;
 use smallvec::{SmallVec, smallvec};
 
 pub use binary::Binary;
+pub use communicate::{Communicate, Communication};
 pub use compare::Compare;
 pub use conv::{Conv2d, Conv2dTranspose};
 pub use embedding::Embedding;
 pub use epilogue::Epilogue;
+pub use gradient::{ConvGrad, Convolution, Derivative, EmbeddingGrad, PoolGrad, SumTo, Targets};
 pub use interpolate::{Interpolate, Sampling};
 pub use join::{Concat, Sections, Split};
 pub use matmul::MatMul;

@@ -8,6 +8,7 @@ use std::mem::offset_of;
 
 use plugin_abi::kernel::{self, Functions, LINKED_ONLY, List, argument};
 use plugin_abi::runtime::{Interface, Params, RELEASES, VERSION};
+use plugin_abi::xccl::{RootId, Xccl, reduce_op};
 use plugin_abi::{data_layout, data_type, status};
 
 /// A function type's arguments and result, with every pointer alike.
@@ -37,10 +38,10 @@ macro_rules! same_offsets {
 }
 
 macro_rules! same_entries {
-    ($($field:ident)*) => {
-        same_offsets!(Interface, theirs::C_DeviceInterface: $($field)*);
+    ($table:ty, $start:expr; $($field:ident)*) => {
+        $(assert_eq!($start + offset_of!($table, $field), offset_of!(theirs::C_DeviceInterface, $field));)*
         // SAFETY: it holds only numbers and nullable pointers.
-        let (ours, theirs) = (Interface::default(), unsafe { std::mem::zeroed::<theirs::C_DeviceInterface>() });
+        let (ours, theirs) = (<$table>::default(), unsafe { std::mem::zeroed::<theirs::C_DeviceInterface>() });
         $(assert_eq!(signature(&ours.$field), signature(&theirs.$field), stringify!($field));)*
     };
 }
@@ -81,7 +82,7 @@ macro_rules! release {
             fn fields() {
                 same_offsets!(List, theirs::PD_List: size data);
                 same_offsets!(Params, theirs::CustomRuntimeParams: size interface version device_type sub_device_type);
-                same_entries!(
+                same_entries!(Interface, 0;
                     initialize finalize init_device set_device get_device deinit_device create_stream
                     destroy_stream query_stream stream_add_callback create_event record_event destroy_event
                     query_event synchronize_device synchronize_stream synchronize_event stream_wait_event
@@ -92,6 +93,20 @@ macro_rules! release {
                     get_device_list device_memory_stats device_min_chunk_size device_max_chunk_size
                     device_max_alloc_size device_extra_padding_size device_init_alloc_size
                     device_realloc_size
+                );
+            }
+
+            #[test]
+            fn collectives() {
+                same_offsets!(RootId, theirs::C_CCLRootId: sz data);
+                same_entries!(Xccl, RELEASES[$index].xccl_offset;
+                    xccl_get_unique_id_size xccl_get_unique_id xccl_comm_init_rank xccl_destroy_comm
+                    xccl_all_reduce xccl_broadcast xccl_reduce xccl_all_gather xccl_reduce_scatter
+                    xccl_group_start xccl_group_end xccl_send xccl_recv
+                );
+                same_values!(
+                    reduce_op::SUM = SUM, reduce_op::AVG = AVG, reduce_op::MAX = MAX, reduce_op::MIN = MIN,
+                    reduce_op::PRODUCT = PRODUCT,
                 );
             }
 

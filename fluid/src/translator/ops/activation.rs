@@ -22,13 +22,23 @@ pub(super) const IMPORTS: &[Import] = &[
     plain!("abs", Abs),
     plain!("sqrt", Sqrt),
     plain!("rsqrt", Rsqrt),
-    Import::new(relu6).pir(&["relu6"]).legacy(&["relu6"], &["X"]),
-    Import::new(leaky_relu).pir(&["leaky_relu"]).legacy(&["leaky_relu"], &["X"]),
+    Import::new(|op| relu6(op).and_then(|function| apply(op, function)))
+        .pir(&["relu6"])
+        .legacy(&["relu6"], &["X"]),
+    Import::new(|op| leaky_relu(op).and_then(|function| apply(op, function)))
+        .pir(&["leaky_relu"])
+        .legacy(&["leaky_relu"], &["X"]),
     Import::new(prelu).pir(&["prelu"]).legacy(&["prelu"], &["X", "Alpha"]),
-    Import::new(hard_sigmoid).pir(&["hardsigmoid"]).legacy(&["hard_sigmoid"], &["X"]),
-    Import::new(hard_swish).pir(&["hardswish"]).legacy(&["hard_swish"], &["X"]),
+    Import::new(|op| hard_sigmoid(op).and_then(|function| apply(op, function)))
+        .pir(&["hardsigmoid"])
+        .legacy(&["hard_sigmoid"], &["X"]),
+    Import::new(|op| hard_swish(op).and_then(|function| apply(op, function)))
+        .pir(&["hardswish"])
+        .legacy(&["hard_swish"], &["X"]),
     Import::new(swish).pir(&["swish"]).legacy(&["swish"], &["X"]),
-    Import::new(gelu).pir(&["gelu"]).legacy(&["gelu"], &["X"]),
+    Import::new(|op| gelu(op).and_then(|function| apply(op, function)))
+        .pir(&["gelu"])
+        .legacy(&["gelu"], &["X"]),
     Import::new(clip).pir(&["clip"]).legacy(&["clip"], &["X", "Min", "Max"]),
     Import::new(|op| softmax(op, false))
         .pir(&["softmax"])
@@ -37,14 +47,14 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(|op| softmax(op, true)).pir(&["log_softmax"]).legacy(&["log_softmax"], &["X"]),
 ];
 
-fn relu6(op: &mut SourceOp) -> Result<()> {
+pub(super) fn relu6(op: &mut SourceOp) -> Result<Unary> {
     let max = op.attr_or("threshold", 6.0)?;
-    apply(op, Unary::Clip { min: 0.0, max })
+    Ok(Unary::Clip { min: 0.0, max })
 }
 
-fn leaky_relu(op: &mut SourceOp) -> Result<()> {
+pub(super) fn leaky_relu(op: &mut SourceOp) -> Result<Unary> {
     let slope = op.attr_or("negative_slope|alpha", 0.02)?;
-    apply(op, Unary::LeakyRelu { slope })
+    Ok(Unary::LeakyRelu { slope })
 }
 
 /// `relu(x) + alpha * min(x, 0)`.
@@ -68,12 +78,12 @@ fn prelu(op: &mut SourceOp) -> Result<()> {
     op.emit(Binary::Add, &parts)
 }
 
-fn hard_sigmoid(op: &mut SourceOp) -> Result<()> {
+pub(super) fn hard_sigmoid(op: &mut SourceOp) -> Result<Unary> {
     let (slope, offset) = (op.attr_or("slope", 0.2)?, op.attr_or("offset", 0.5)?);
-    apply(op, Unary::HardSigmoid { slope, offset })
+    Ok(Unary::HardSigmoid { slope, offset })
 }
 
-fn hard_swish(op: &mut SourceOp) -> Result<()> {
+pub(super) fn hard_swish(op: &mut SourceOp) -> Result<Unary> {
     let shape: [f64; 3] =
         [op.attr_or("offset", 3.0)?, op.attr_or("threshold", 6.0)?, op.attr_or("scale", 6.0)?];
     if shape != [3.0, 6.0, 6.0] {
@@ -82,7 +92,7 @@ fn hard_swish(op: &mut SourceOp) -> Result<()> {
             "the offset, threshold and scale are {shape:?}, and only 3, 6 and 6 are supported"
         );
     }
-    apply(op, Unary::HardSwish)
+    Ok(Unary::HardSwish)
 }
 
 fn swish(op: &mut SourceOp) -> Result<()> {
@@ -95,9 +105,9 @@ fn swish(op: &mut SourceOp) -> Result<()> {
     op.emit(Binary::Multiply, &[x, gate])
 }
 
-fn gelu(op: &mut SourceOp) -> Result<()> {
+pub(super) fn gelu(op: &mut SourceOp) -> Result<Unary> {
     let approximate = op.attr_or("approximate", false)?;
-    apply(op, if approximate { Unary::GeluTanh } else { Unary::Gelu })
+    Ok(if approximate { Unary::GeluTanh } else { Unary::Gelu })
 }
 
 fn clip(op: &mut SourceOp) -> Result<()> {

@@ -4,6 +4,7 @@ use phi::ops::{Binary, Cast, Compare, Reshape, Scale, Unsqueeze};
 use phi::{DType, Op, Result, Scalar, bail, enforce};
 
 use super::{Import, SourceOp, apply};
+use crate::ir::ValueId;
 
 macro_rules! binary {
     ($pir:literal, $legacy:literal, $function:expr) => {
@@ -23,6 +24,8 @@ pub(super) const IMPORTS: &[Import] = &[
     binary!("less_equal", "less_equal", Compare::LessEqual),
     binary!("greater_than", "greater_than", Compare::Greater),
     binary!("greater_equal", "greater_equal", Compare::GreaterEqual),
+    binary!("equal", "equal", Compare::Equal),
+    binary!("not_equal", "not_equal", Compare::NotEqual),
     Import::new(add_n).pir(&["add_n"]).legacy(&["sum"], &["X"]),
     Import::new(square).pir(&["square"]).legacy(&["square"], &["X"]),
     Import::new(pow).pir(&["pow"]).legacy(&["pow"], &["X", "FactorTensor"]),
@@ -36,6 +39,12 @@ pub(super) const IMPORTS: &[Import] = &[
 ];
 
 fn binary(op: &mut SourceOp, function: impl Op) -> Result<()> {
+    let operands = aligned_operands(op)?;
+    op.emit(function, &operands)
+}
+
+/// The two operands, such that they broadcast by NumPy's rule.
+pub(super) fn aligned_operands(op: &mut SourceOp) -> Result<[ValueId; 2]> {
     let mut operands = [op.input(0)?, op.input(1)?];
     // With a legacy `axis`, the operand of lower rank starts there instead of ending with the other.
     let axis: i64 = op.attr_or("axis", -1)?;
@@ -50,7 +59,7 @@ fn binary(op: &mut SourceOp, function: impl Op) -> Result<()> {
             operands[shorter] = op.push(Unsqueeze(vec![-1; trailing]), &[operands[shorter]])?;
         }
     }
-    op.emit(function, &operands)
+    Ok(operands)
 }
 
 fn add_n(op: &mut SourceOp) -> Result<()> {

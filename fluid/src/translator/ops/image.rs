@@ -5,20 +5,22 @@ use phi::ops::{
 };
 use phi::{DType, Layout, Result, bail, error};
 
-use super::{Import, SourceOp};
+use super::{Import, SourceOp, apply};
 
 const INTERPOLATE_SLOTS: &[&str] = &["X", "OutSize", "SizeTensor", "Scale"];
 
 pub(super) const IMPORTS: &[Import] = &[
-    Import::new(conv2d)
+    Import::new(|op| conv2d(op).and_then(|conv| filter(op, conv)))
         .pir(&["conv2d", "depthwise_conv2d"])
         .legacy(&["conv2d", "depthwise_conv2d"], &["Input", "Filter"])
         .outputs(&["Output"]),
-    Import::new(conv2d_transpose)
+    Import::new(|op| conv2d_transpose(op, 2).and_then(|conv| filter(op, conv)))
         .pir(&["conv2d_transpose", "depthwise_conv2d_transpose"])
         .legacy(&["conv2d_transpose", "depthwise_conv2d_transpose"], &["Input", "Filter"])
         .outputs(&["Output"]),
-    Import::new(pool2d).pir(&["pool2d"]).legacy(&["pool2d"], &["X"]),
+    Import::new(|op| pool2d(op, 1).and_then(|pool| apply(op, pool)))
+        .pir(&["pool2d"])
+        .legacy(&["pool2d"], &["X"]),
     Import::new(interpolate)
         .pir(&["nearest_interp", "bilinear_interp"])
         .legacy(&["nearest_interp_v2", "bilinear_interp_v2"], INTERPOLATE_SLOTS)
@@ -53,25 +55,27 @@ fn layout(op: &mut SourceOp) -> Result<Layout> {
     op.attr_or("data_format|data_layout", Layout::Nchw)
 }
 
-fn conv2d(op: &mut SourceOp) -> Result<()> {
-    let (window, groups, layout) = (window(op)?, op.attr_or("groups", 1)?, layout(op)?);
-    let operands = [op.input(0)?, op.input(1)?];
-    op.emit(Conv2d { window, groups, layout, epilogue: Epilogue::default() }, &operands)
+fn filter(op: &mut SourceOp, convolution: impl phi::Op) -> Result<()> {
+    op.inputs::<2>().and_then(|operands| op.emit(convolution, &operands))
 }
 
-fn conv2d_transpose(op: &mut SourceOp) -> Result<()> {
+pub(super) fn conv2d(op: &mut SourceOp) -> Result<Conv2d> {
+    let (window, groups, layout) = (window(op)?, op.attr_or("groups", 1)?, layout(op)?);
+    Ok(Conv2d { window, groups, layout, epilogue: Epilogue::default() })
+}
+
+pub(super) fn conv2d_transpose(op: &mut SourceOp, size_position: usize) -> Result<Conv2dTranspose> {
     let (window, groups, layout) = (window(op)?, op.attr_or("groups", 1)?, layout(op)?);
     let if_given = |name, numbers: Vec<i64>| (!numbers.is_empty()).then(|| pair(name, &numbers)).transpose();
     let output_padding =
         if_given("output_padding", op.attr_or("output_padding", Vec::new())?)?.unwrap_or([0; 2]);
-    let output_size = if_given("output_size", op.known(2, "output_size")?.unwrap_or_default())?;
-    let (operands, epilogue) = ([op.input(0)?, op.input(1)?], Epilogue::default());
-    op.emit(Conv2dTranspose { window, output_padding, output_size, groups, layout, epilogue }, &operands)
+    let output_size = if_given("output_size", op.known(size_position, "output_size")?.unwrap_or_default())?;
+    Ok(Conv2dTranspose { window, output_padding, output_size, groups, layout, epilogue: Epilogue::default() })
 }
 
-fn pool2d(op: &mut SourceOp) -> Result<()> {
-    let (x, window, layout) = (op.input(0)?, window(op)?, layout(op)?);
-    let size = op.known(1, "kernel_size|ksize")?.unwrap_or_default();
+pub(super) fn pool2d(op: &mut SourceOp, size_position: usize) -> Result<Pool2d> {
+    let (window, layout) = (window(op)?, layout(op)?);
+    let size = op.known(size_position, "kernel_size|ksize")?.unwrap_or_default();
     let (adaptive, ceil) = (op.attr_or("adaptive", false)?, op.attr_or("ceil_mode", false)?);
     let region = match op.attr_or("global_pooling", false)? {
         true => PoolRegion::Adaptive([1, 1]),
@@ -84,7 +88,7 @@ fn pool2d(op: &mut SourceOp) -> Result<()> {
         ("avg", false) => Pooling::AverageWithPadding,
         (other, _) => bail!(InvalidArgument, "{other:?} is not a kind of pooling"),
     };
-    op.emit(Pool2d { pooling, region, layout }, &[x])
+    Ok(Pool2d { pooling, region, layout })
 }
 
 fn interpolate(op: &mut SourceOp) -> Result<()> {

@@ -6,7 +6,7 @@ use phi::{Result, bail, enforce_le};
 use super::{Import, SourceOp};
 
 /// A bound on what a file can have allocated by naming one number.
-const MAX_PARTS: usize = 1 << 16;
+pub(super) const MAX_PARTS: usize = 1 << 16;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(pack).pir(&["builtin.combine"]),

@@ -3,26 +3,36 @@
 
 mod activation;
 mod arithmetic;
+mod collective;
 mod control;
 mod create;
 mod device;
+mod gradient;
 mod image;
 mod layers;
 mod lists;
+mod loss;
+mod normalize;
+mod optimizer;
 mod reduce;
 mod shape;
 
 use super::{Import, SourceOp};
 
-pub(super) const IMPORTS: [&[Import]; 10] = [
+pub(super) const IMPORTS: [&[Import]; 15] = [
     activation::IMPORTS,
     arithmetic::IMPORTS,
+    collective::IMPORTS,
     control::IMPORTS,
     create::IMPORTS,
     device::IMPORTS,
+    gradient::IMPORTS,
     image::IMPORTS,
     layers::IMPORTS,
     lists::IMPORTS,
+    loss::IMPORTS,
+    normalize::IMPORTS,
+    optimizer::IMPORTS,
     reduce::IMPORTS,
     shape::IMPORTS,
 ];

@@ -17,6 +17,7 @@ macro_rules! reduce {
 pub(super) const IMPORTS: &[Import] = &[
     reduce!("sum", "reduce_sum", Sum),
     reduce!("mean", "reduce_mean", Mean),
+    Import::new(|op| reduce(op, Reduction::Mean)).legacy(&["mean"], &["X"]),
     reduce!("prod", "reduce_prod", Product),
     reduce!("max", "reduce_max", Max),
     reduce!("min", "reduce_min", Min),
@@ -29,12 +30,18 @@ pub(super) const IMPORTS: &[Import] = &[
 
 const FLAT: Flatten = Flatten { first: 0, last: -1 };
 
+/// The axes that are reduced; none means all. The legacy `mean` has no attributes, and takes all.
+pub(super) fn axes(op: &mut SourceOp, position: usize) -> Result<Vec<i64>> {
+    let axes = op.known(position, "axis|dim|dims")?.unwrap_or(vec![0]);
+    Ok(if op.attr_or("reduce_all", op.is_legacy() && op.operation.name.starts_with("mean"))? {
+        Vec::new()
+    } else {
+        axes
+    })
+}
+
 fn reduce(op: &mut SourceOp, reduction: Reduction) -> Result<()> {
-    let (x, keep_dims) = (op.input(0)?, op.attr_or("keepdim|keep_dim", false)?);
-    let mut axes = op.known(1, "axis|dim|dims")?.unwrap_or(vec![0]);
-    if op.attr_or("reduce_all", false)? {
-        axes.clear();
-    }
+    let (x, keep_dims, axes) = (op.input(0)?, op.attr_or("keepdim|keep_dim", false)?, axes(op, 1)?);
     let dtype = match (op.attr_or("dtype|out_dtype", None)?, op.fact(x).dtype) {
         (Some(dtype), _) => dtype,
         (None, DType::Bool | DType::I32) if reduction == Reduction::Sum => DType::I64,

@@ -9,6 +9,7 @@
 
 pub mod kernel;
 pub mod runtime;
+pub mod xccl;
 
 pub type Status = u32;
 

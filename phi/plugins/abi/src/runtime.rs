@@ -10,11 +10,12 @@ pub struct Release {
     pub name: &'static str,
     pub params_size: usize,
     pub interface_size: usize,
+    pub xccl_offset: usize,
 }
 
 pub const RELEASES: [Release; 2] = [
-    Release { name: "3.3.1", params_size: 96, interface_size: 1128 },
-    Release { name: "2.6.2", params_size: 88, interface_size: 912 },
+    Release { name: "3.3.1", params_size: 96, interface_size: 1128, xccl_offset: 648 },
+    Release { name: "2.6.2", params_size: 88, interface_size: 912, xccl_offset: 560 },
 ];
 
 pub const VERSION: [usize; 3] = [0, 1, 1];
@@ -41,6 +42,8 @@ pub type Callback = unsafe extern "C" fn(Device, Stream, *mut c_void, *mut Statu
 macro_rules! entry {
     ($($argument:ty),*) => { Option<unsafe extern "C" fn($($argument),*) -> Status> };
 }
+
+pub(crate) use entry;
 
 /// The part of `C_DeviceInterface` that all releases share.
 #[repr(C)]

@@ -8,10 +8,12 @@ mod kernels;
 mod memory;
 mod runtime;
 mod stream;
+mod xccl;
 
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use plugin_abi::runtime::{Params, RELEASES, VERSION};
+use plugin_abi::xccl::Xccl;
 
 const DEVICES: usize = 4;
 
@@ -35,6 +37,8 @@ pub unsafe extern "C" fn InitPlugin(params: *mut Params) {
     // Kernels' arguments differ between releases too, so only one release is accepted.
     if interface.size == RELEASES[0].interface_size {
         *interface = runtime::interface(interface.size);
+        // SAFETY: this release's table has them there.
+        unsafe { params.interface.byte_add(RELEASES[0].xccl_offset).cast::<Xccl>().write(xccl::interface()) };
         params.version = VERSION;
         params.device_type = c"sim".as_ptr().cast_mut();
         params.sub_device_type = c"v1".as_ptr().cast_mut();

@@ -37,6 +37,8 @@ macro_rules! entry {
     }};
 }
 
+pub(crate) use entry;
+
 /// # Safety
 /// The handle must be null, or one of a live stream.
 pub unsafe fn stream_of<'a>(handle: Handle) -> Option<&'a Arc<Stream>> {

@@ -7,7 +7,7 @@ use phi::{Context, Result, enforce};
 use tempfile::NamedTempFile;
 
 /// Writes all the files in full before any takes the place of an old one.
-pub(crate) fn write_all(files: &[(&Path, Vec<u8>)]) -> Result<()> {
+pub fn write_all(files: &[(&Path, Vec<u8>)]) -> Result<()> {
     let blame = |path: &Path| format!("while writing {}", path.display());
     let staged = files.iter().map(|(path, bytes)| stage(path, bytes).context(|| blame(path)));
     for (file, path) in staged.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
