@@ -26,6 +26,15 @@ pub(crate) fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyA
 
 /// A read-only tensor over the elements of `value`, which is given for the input `name` of type `wanted`.
 pub(crate) fn to_tensor(name: &str, value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor> {
+    view(name, value, wanted, false)
+}
+
+/// A tensor through which the array `value` is written.
+pub(crate) fn to_writable_tensor(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    view(name, value, Some(DType::BF16), true)
+}
+
+fn view(name: &str, value: &Bound<'_, PyAny>, wanted: Option<DType>, is_written: bool) -> PyResult<Tensor> {
     let py = value.py();
     let mut array = match value.cast::<PyUntypedArray>() {
         Ok(array) => array.clone(),
@@ -48,13 +57,27 @@ pub(crate) fn to_tensor(name: &str, value: &Bound<'_, PyAny>, wanted: Option<DTy
             .call_method("array", (array, descriptor(py, dtype)?), Some(&options))?
             .cast_into()?;
     }
+    // SAFETY: the pointer is to a live array object.
+    let flags = unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).flags };
+    if is_written && !(array.is(value) && flags & NPY_ARRAY_WRITEABLE != 0) {
+        return Err(raise(error!(
+            InvalidArgument,
+            "the {name} is written in place, so it must be a Tensor or a writable, contiguous array"
+        )));
+    }
     let tensor = match NonNull::new(address(&array)).filter(|_| !array.is_empty()) {
         None => DenseTensor::zeros(dtype, array.shape()),
         Some(start) => {
-            // SAFETY: the array keeps its contiguous elements alive, and `Model.run` documents that they
-            // must not be written during the call.
+            // SAFETY: the array keeps its contiguous elements alive, and callers are told not to use
+            // them from another thread during the call.
             let block = unsafe {
-                Allocation::new(start, array.len() * dtype.size(), Place::Cpu, false, array.clone().unbind())
+                Allocation::new(
+                    start,
+                    array.len() * dtype.size(),
+                    Place::Cpu,
+                    is_written,
+                    array.clone().unbind(),
+                )
             };
             DenseTensor::over(block, dtype, array.shape())
         }

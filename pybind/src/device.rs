@@ -33,6 +33,12 @@ pub(crate) fn empty_cache(py: Python<'_>, place: Place) -> PyResult<()> {
     py.detach(|| device::empty_cache(&place.0)).map_err(raise)
 }
 
+/// An accelerator's calculation stream, which collectives are ordered with.
+#[pyfunction]
+pub(crate) fn current_stream(py: Python<'_>, place: Place) -> PyResult<Stream> {
+    py.detach(|| device::Stream::current(&place.0)).map(Stream).map_err(raise)
+}
+
 /// A queue of work on an accelerator. As in Paddle, a `priority` of 1 is high and 2 is normal.
 #[pyclass(frozen, module = "oarlock.core")]
 pub(crate) struct Stream(pub device::Stream);

@@ -2,7 +2,9 @@
 
 mod array;
 mod device;
+mod distributed;
 mod model;
+mod pair;
 mod place;
 mod tensor;
 
@@ -30,9 +32,11 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        device::{Event, Stream, empty_cache, memory_stats, places, synchronize},
+        device::{Event, Stream, current_stream, empty_cache, memory_stats, places, synchronize},
+        distributed::{Group, Task, init},
         main,
         model::{Model, TensorSpec, load},
+        pair::ProgramPair,
         place::spell,
         tensor::Tensor,
     };

@@ -100,6 +100,20 @@ impl Model {
         outputs.into_iter().map(|output| array::from_tensor(py, output)).collect()
     }
 
+    /// The current parameters, as a dict of new arrays. A training program changes them with each run.
+    fn parameters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let arrays = PyDict::new(py);
+        for (name, tensor) in py.detach(|| self.0.parameters()).map_err(raise)? {
+            arrays.set_item(name, array::from_tensor(py, tensor)?)?;
+        }
+        Ok(arrays)
+    }
+
+    /// Writes the current parameters as a `.pdiparams` file. A failure leaves an existing file as it was.
+    fn save_parameters(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save_parameters(path)).map_err(raise)
+    }
+
     fn __repr__(&self) -> String {
         let list = |specs: &[fluid::TensorSpec]| {
             specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")

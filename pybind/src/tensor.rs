@@ -35,6 +35,34 @@ impl Tensor {
             Err(_) => array::to_tensor(what, value, wanted),
         }
     }
+
+    /// Like [`Self::borrow`] where no type is declared, so that `uint16` means `bfloat16`.
+    pub fn borrow_any(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
+        Self::borrow(what, value, Some(DType::BF16))
+    }
+
+    /// The elements of a `Tensor`, or a copy of those of an array, which its owner may write at any time.
+    pub fn owned(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
+        let tensor = Self::borrow_any(what, value)?;
+        if value.is_instance_of::<Self>() {
+            Ok(tensor)
+        } else {
+            copied(value.py(), &tensor, &fluid::Place::Cpu)
+        }
+    }
+
+    /// Lets `work` write a `Tensor` or an array in place, while other Python threads run.
+    pub fn write<T: Send>(
+        what: &str,
+        value: &Bound<'_, PyAny>,
+        work: impl FnOnce(&mut fluid::Tensor) -> fluid::Result<T> + Send,
+    ) -> PyResult<T> {
+        let target = match value.cast_exact::<Self>() {
+            Ok(tensor) => &mut *tensor.get().lock(value.py()),
+            Err(_) => &mut array::to_writable_tensor(what, value)?,
+        };
+        value.py().detach(|| work(target)).map_err(raise)
+    }
 }
 
 /// A copy that shares nothing with its source, even at the same place.
@@ -50,7 +78,7 @@ impl Tensor {
     #[new]
     #[pyo3(signature = (array, place = Place::default()), text_signature = "(array, place='cpu')")]
     fn new(py: Python<'_>, array: &Bound<'_, PyAny>, place: Place) -> PyResult<Self> {
-        copied(py, &Self::borrow("array", array, Some(DType::BF16))?, &place.0).map(Self::from)
+        copied(py, &Self::borrow_any("array", array)?, &place.0).map(Self::from)
     }
 
     /// Where the elements are.
@@ -91,11 +119,8 @@ impl Tensor {
     /// Takes the elements of an array or a tensor with the same type and shape. A stream acts as in `to`.
     #[pyo3(signature = (array, stream = None))]
     fn copy_from(&self, py: Python<'_>, array: &Bound<'_, PyAny>, stream: Option<&Stream>) -> PyResult<()> {
-        let mut source = Self::borrow("array", array, Some(DType::BF16))?;
-        // The caller may write an array as soon as this returns.
-        if stream.is_some() && !array.is_instance_of::<Self>() {
-            source = copied(py, &source, &fluid::Place::Cpu)?;
-        }
+        let source =
+            if stream.is_some() { Self::owned("array", array) } else { Self::borrow_any("array", array) }?;
         let (target, stream) = (&mut *self.lock(py), stream.map(|stream| &stream.0));
         py.detach(|| target.copy_from(&source, stream)).map_err(raise)
     }

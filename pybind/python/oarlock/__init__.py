@@ -4,9 +4,10 @@ model = oarlock.load("examples/digits")
 (probabilities,) = model.run({"image": images})
 """
 
-from oarlock import core
+from oarlock import core, distributed
 from oarlock._errors import (
     Error,
+    ExecutionTimeoutError,
     InvalidArgumentError,
     NotFoundError,
     OutOfRangeError,
@@ -14,14 +15,16 @@ from oarlock._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from oarlock._native import Model, Tensor, TensorSpec, __version__, load
+from oarlock._native import Model, ProgramPair, Tensor, TensorSpec, __version__, load
 
 __all__ = [
     "Error",
+    "ExecutionTimeoutError",
     "InvalidArgumentError",
     "Model",
     "NotFoundError",
     "OutOfRangeError",
+    "ProgramPair",
     "ResourceExhaustedError",
     "Tensor",
     "TensorSpec",
@@ -29,5 +32,6 @@ __all__ = [
     "UnimplementedError",
     "__version__",
     "core",
+    "distributed",
     "load",
 ]

@@ -26,7 +26,11 @@ class UnimplementedError(Error, NotImplementedError):
 
 
 class UnavailableError(Error, RuntimeError):
-    """A device is absent or cannot be used."""
+    """A device or a rank is absent, or cannot be used."""
+
+
+class ExecutionTimeoutError(Error, TimeoutError):
+    """Another rank did not take part in a collective before the deadline."""
 
 
 def from_kind(kind: str, message: str) -> Error:

@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, final, overload
+from typing import Any, Literal, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from oarlock._places import Place
 
 __version__: str
+
+_Written: TypeAlias = Tensor | NDArray[Any]
+_Reduction: TypeAlias = Literal["sum", "max", "min", "prod", "avg"]
 
 @final
 class TensorSpec:
@@ -52,6 +55,119 @@ class Model:
     def run(
         self, inputs: Mapping[str, ArrayLike], *, on_device: bool
     ) -> list[NDArray[Any]] | list[Tensor]: ...
+    def parameters(self) -> dict[str, NDArray[Any]]: ...
+    def save_parameters(self, path: str | PathLike[str]) -> None: ...
+
+@final
+class ProgramPair:
+    def __new__(cls, forward: bytes, backward: bytes, place: Place | str = "cpu") -> ProgramPair: ...
+    def forward(self, scope: dict[str, Any], outputs: Sequence[str]) -> None: ...
+    def backward(self, scope: dict[str, Any], gradients: Sequence[str]) -> None: ...
+    def programs(self) -> list[str]: ...
+
+@final
+class Task:
+    def wait(self) -> None: ...
+    def synchronize(self) -> None: ...
+    def is_completed(self) -> bool: ...
+
+@final
+class Group:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def transport(self) -> str: ...
+    def subgroup(self, ranks: Sequence[int], *, ring_id: int | None = None) -> Group | None: ...
+    def barrier(self) -> None: ...
+    def all_reduce(
+        self,
+        tensor: _Written,
+        op: _Reduction = "sum",
+        *,
+        input: ArrayLike | None = None,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def reduce(
+        self,
+        tensor: _Written,
+        root: int,
+        op: _Reduction = "sum",
+        *,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def broadcast(
+        self, tensor: _Written, root: int, *, sync_op: bool = True, use_calc_stream: bool = False
+    ) -> Task: ...
+    def all_gather(
+        self,
+        output: _Written,
+        input: ArrayLike,
+        *,
+        offset: int = 0,
+        count: int | None = None,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def reduce_scatter(
+        self,
+        output: _Written,
+        input: ArrayLike,
+        op: _Reduction = "sum",
+        *,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def gather(
+        self,
+        output: _Written | None,
+        input: ArrayLike,
+        root: int,
+        *,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def scatter(
+        self,
+        output: _Written,
+        input: ArrayLike | None,
+        root: int,
+        *,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def all_to_all(
+        self,
+        output: _Written,
+        input: ArrayLike,
+        counts: Sequence[Sequence[int]] | None = None,
+        *,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def send(
+        self,
+        tensor: ArrayLike,
+        peer: int,
+        *,
+        offset: int = 0,
+        count: int | None = None,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
+    def recv(
+        self,
+        tensor: _Written,
+        peer: int,
+        *,
+        offset: int = 0,
+        count: int | None = None,
+        sync_op: bool = True,
+        use_calc_stream: bool = False,
+    ) -> Task: ...
 
 @final
 class Event:
@@ -83,6 +199,8 @@ def load(
     *,
     fallback: bool = True,
 ) -> Model: ...
+def init(timeout: float | None = None) -> Group: ...
+def current_stream(place: Place | str) -> Stream: ...
 def places() -> list[Place]: ...
 def synchronize(place: Place | str) -> None: ...
 def memory_stats(place: Place | str) -> dict[str, int]: ...

@@ -1,6 +1,6 @@
 """Places, streams, events and device memory, under Paddle's names where it has them."""
 
-from oarlock._native import Event, Stream, empty_cache, memory_stats, places, synchronize
+from oarlock._native import Event, Stream, current_stream, empty_cache, memory_stats, places, synchronize
 from oarlock._places import CPUPlace, CUDAPinnedPlace, CUDAPlace, CustomPlace, IPUPlace, Place, XPUPlace
 
 CustomDeviceStream = Stream
@@ -18,6 +18,7 @@ __all__ = [
     "Place",
     "Stream",
     "XPUPlace",
+    "current_stream",
     "empty_cache",
     "memory_stats",
     "places",

@@ -1,0 +1,58 @@
+//! Forward and backward programs.
+
+use fluid::{Options, Scope};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::place::Place;
+use crate::raise;
+use crate::tensor::Tensor;
+
+/// The two blocks of a differentiable function, each a serialised `ProgramDesc` without feeds or fetches.
+///
+/// A program is made around a block from the tensors of a call, at their own places, and is cached.
+#[pyclass(frozen, weakref, module = "oarlock")]
+pub(crate) struct ProgramPair(fluid::ProgramPair);
+
+#[pymethods]
+impl ProgramPair {
+    #[new]
+    #[pyo3(signature = (forward, backward, place = Place::default()), text_signature = "(forward, backward, place='cpu')")]
+    fn new(py: Python<'_>, forward: &[u8], backward: &[u8], place: Place) -> PyResult<Self> {
+        let options = Options::new().place(place.0);
+        py.detach(|| fluid::ProgramPair::new(forward, backward, &options)).map(Self).map_err(raise)
+    }
+
+    /// Runs the forward block on a dict of its inputs and parameters. Adds to the dict, as tensors, the
+    /// `outputs`, all that the backward block reads, and any new values of parameters.
+    fn forward(&self, scope: &Bound<'_, PyDict>, outputs: Vec<String>) -> PyResult<()> {
+        update(scope, &outputs, |scope, names| self.0.forward(scope, names))
+    }
+
+    /// Runs the backward block on what the dict has, and adds the `gradients` to it.
+    fn backward(&self, scope: &Bound<'_, PyDict>, gradients: Vec<String>) -> PyResult<()> {
+        update(scope, &gradients, |scope, names| self.0.backward(scope, names))
+    }
+
+    /// The text of each program that has been made so far, in no order.
+    fn programs(&self) -> Vec<String> {
+        self.0.programs()
+    }
+}
+
+/// Every value becomes a `Tensor`. Arrays are copied, as a result may be a view of one, and the backward
+/// block must see what the forward block saw.
+fn update(
+    dict: &Bound<'_, PyDict>,
+    names: &[String],
+    run: impl FnOnce(&mut Scope, &[&str]) -> fluid::Result<()> + Send,
+) -> PyResult<()> {
+    let owned = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+        let name: String = name.extract()?;
+        Tensor::owned(&name, &value).map(|tensor| (name, tensor))
+    };
+    let mut scope = dict.copy()?.iter().map(owned).collect::<PyResult<Scope>>()?;
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    dict.py().detach(|| run(&mut scope, &names)).map_err(raise)?;
+    scope.into_iter().try_for_each(|(name, tensor)| dict.set_item(name, Tensor::from(tensor)))
+}
