@@ -43,7 +43,7 @@ def export(kind: type[networks.Network], folder: Path) -> None:
             values = generator.normal(size=shape) if "float" in dtype else generator.integers(0, 10, shape)
             inputs[name] = values.astype(dtype)
         outputs = {f"out.{name}": array for name, array in saving.run(program, inputs).items()}
-        np.savez_compressed(folder / f"call{call}.npz", **(inputs | outputs))  # type: ignore[arg-type]
+        saving.save_arrays(folder / f"call{call}.npz", inputs | outputs)
 
 
 def main() -> None:

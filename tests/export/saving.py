@@ -54,3 +54,7 @@ def run(program: Path, inputs: Arrays) -> Arrays:
         predictor.get_input_handle(name).copy_from_cpu(np.ascontiguousarray(array))
     predictor.run()
     return {name: predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()}
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    np.savez_compressed(path, **arrays)  # type: ignore[arg-type]

@@ -98,3 +98,11 @@ def sim():
     yield sim
     sim.configure("")
     assert sim.in_use() == before
+
+
+@pytest.fixture(params=["cpu", "sim"])
+def place(request):
+    """Without an index, so that each rank of a job takes a device of its own."""
+    if request.param == "sim":
+        request.getfixturevalue("sim").configure("lazy,poison")
+    return request.param

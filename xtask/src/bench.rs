@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use build_support::Tool;
 use clap::Subcommand;
 
 use crate::build::wheel;
@@ -18,6 +19,8 @@ pub enum Bench {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Time all-reduce over shared memory beside MPICH and Open MPI
+    AllReduce,
     /// Time whole models beside Paddle Inference, ONNX Runtime and OpenVINO
     #[command(disable_help_flag = true)]
     Peers {
@@ -34,6 +37,26 @@ impl Bench {
                 .args(["bench", "--package", "oarlock-phi", "--bench", "kernels", "--"])
                 .args(args)
                 .run(),
+            Self::AllReduce => {
+                let launchers =
+                    [Tool::MPICH, Tool::OPEN_MPI].iter().map(|mpi| Tool::IP.find().and(mpi.find()));
+                let launchers = launchers.collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?;
+                // MPI listens on every interface, so it gets a network that has only loopback.
+                let runner = r#"target.'cfg(unix)'.runner = ["unshare", "-rn", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]"#;
+                cargo()
+                    .args([
+                        "bench",
+                        "--config",
+                        runner,
+                        "--package",
+                        "oarlock-fluid",
+                        "--bench",
+                        "all_reduce",
+                        "--",
+                    ])
+                    .args(launchers)
+                    .run()
+            }
             Self::Peers { args } => {
                 let (models, peers) = (target().join("bench-models"), PEERS.install()?);
                 PADDLE_2.install()?.python().arg("bench/prepare.py").arg(&models).run()?;

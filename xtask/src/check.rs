@@ -62,6 +62,12 @@ pub fn test() -> Result<()> {
         ];
         variables.push(("PADDLE3_PYTHON", paddle3.interpreter()));
     }
+    for mpi in [Tool::MPICH, Tool::OPEN_MPI] {
+        let launcher = Tool::IP.find().and(mpi.find());
+        if skips.allow("the tests over an MPI", launcher.clone())? {
+            variables.extend(launcher.map(|path| (mpi.variable, path)));
+        }
+    }
     // With these settings a missing event or hold on a buffer gives a wrong answer every time.
     let mut rust = cargo();
     rust.env("OARLOCK_SIM", "lazy,poison");

@@ -6,7 +6,7 @@ use clap::Args;
 use crate::shell::Run;
 use crate::venv::{PADDLE_2, PADDLE_3};
 
-/// Export tests/fixtures again with Paddle 2.6.2 and 3.3.1
+/// Export tests/fixtures and tests/training again with Paddle 2.6.2 and 3.3.1
 #[derive(Args)]
 pub struct Fixtures {
     /// Also train and export examples/digits again
@@ -22,6 +22,11 @@ impl Fixtures {
         {
             venv.python().env("GLOG_minloglevel", "2").args(["tests/export/fixtures.py", folder]).run()?;
         }
+        paddle2
+            .python()
+            .env("GLOG_minloglevel", "2")
+            .args(["tests/export/training.py", "tests/training"])
+            .run()?;
         if self.digits {
             paddle3.python().args(["tests/export/digits.py", "examples/digits"]).run()?;
         }

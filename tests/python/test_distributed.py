@@ -1,0 +1,138 @@
+"""Jobs of several processes. The longer programs that the ranks run are in `ranks`."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import oarlock
+import pytest
+from conftest import from_xtask
+
+RANKS = Path(__file__).with_name("ranks")
+OARLOCK = Path(sys.executable).with_name("oarlock")
+PRELUDE = "import os, time, numpy as np, oarlock; group = oarlock.distributed.init()\n"
+NAMESPACE = ["unshare", "--map-root-user", "--net"]
+
+
+def run(*line, status=0, **variables):
+    env = os.environ | {"OARLOCK_SIM": "lazy,poison"} | variables
+    done = subprocess.run(list(map(str, line)), env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
+
+
+def launch(ranks, *python_args, **options):
+    return run(OARLOCK, "launch", "-n", ranks, "--", sys.executable, *python_args, **options)
+
+
+def need_namespaces():
+    if subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
+        pytest.skip("MPI listens on every interface, and this user may not make a network namespace for it")
+
+
+@pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_collectives_over_shared_memory(script, ranks, place):
+    lines = sorted(launch(ranks, RANKS / script, place).splitlines())
+    assert lines == [f"[rank {rank}] checked over shared memory" for rank in range(ranks)]
+
+
+@pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
+@pytest.mark.parametrize("launcher", ["MPICH_EXEC", "OPENMPI_EXEC"])
+def test_collectives_over_mpi(script, launcher, place):
+    need_namespaces()
+    line = [from_xtask(launcher), "-n", 3, sys.executable, RANKS / script, place]
+    allowed = [
+        "OMPI_ALLOW_RUN_AS_ROOT",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM",
+        "OMPI_MCA_rmaps_base_oversubscribe",
+    ]
+    output = run(
+        *NAMESPACE, "sh", "-c", 'ip link set lo up; exec "$@"', "-", *line, **dict.fromkeys(allowed, "1")
+    )
+    assert output.count("MPI") == 3
+
+
+def test_mpi_between_two_network_namespaces():
+    from_xtask("MPICH_EXEC")
+    need_namespaces()
+    output = run(*NAMESPACE, "bash", RANKS / "two_hosts.sh", sys.executable, RANKS / "collectives.py", "cpu")
+    assert output.count("MPI") == 2
+    assert int(output.split()[-1]) > 10_000_000
+
+
+def test_a_collective_overlaps_the_calculation_stream():
+    from_xtask("CUSTOM_DEVICE_ROOT")
+    assert launch(2, RANKS / "overlap.py").count("checked") == 2
+
+
+@pytest.mark.parametrize(
+    ("rank_1_does", "rank_0_sees"),
+    [
+        ("os._exit(0)", "UnavailableError: Unavailable: rank 1 has exited"),
+        ("os.kill(os.getpid(), 9)", "rank 1 has exited"),
+        ("group.all_reduce(np.ones(5, 'f4'))", "rank 1 is in all_reduce (sum) of 5 float32"),
+        ("group.all_reduce(np.ones(4, 'i4'))", "rank 1 is in all_reduce (sum) of 4 int32"),
+        ("group.barrier()", "rank 1 is in barrier"),
+        ("time.sleep(2)", "ExecutionTimeoutError: ExecutionTimeout: rank 1 did not join"),
+    ],
+)
+def test_a_rank_that_leaves_disagrees_or_stalls_is_named(rank_1_does, rank_0_sees):
+    script = (
+        f"oarlock.distributed.init(1); {rank_1_does} if group.rank else group.all_reduce(np.ones(4, 'f4'))"
+    )
+    errors = launch(2, "-c", PRELUDE + script, status=1).splitlines()
+    assert any(line.startswith("[rank 0] ") and rank_0_sees in line for line in errors), errors
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_rank_outlives_its_launcher(how):
+    script = PRELUDE + "print(os.getpid()); time.sleep(60)"
+    line = [OARLOCK, "launch", "-n", "2", "--", sys.executable, "-c", script]
+    before = set(os.listdir("/dev/shm"))
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as launcher:
+        programs = [Path(f"/proc/{int(launcher.stdout.readline().split()[-1])}/exe") for _ in range(2)]
+        launcher.send_signal(how)
+        assert launcher.wait(30) != 0
+    deadline = time.monotonic() + 30
+    while any(program.exists() for program in programs):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert set(os.listdir("/dev/shm")) <= before
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("RANK", "WORLD_SIZE", "MASTER_PORT"), ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_MASTER")],
+)
+def test_ranks_of_other_launchers_find_each_other(names):
+    script = PRELUDE + "x = np.array([group.rank]); group.all_reduce(x); print(x[0])"
+    variables = [dict(zip(names, [str(rank), "3", str(os.getpid())], strict=True)) for rank in (2, 0, 1)]
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", script], env=env, stdout=subprocess.PIPE) for env in variables
+    ]
+    assert [rank.communicate(timeout=60)[0] for rank in ranks] == [b"3\n"] * 3
+
+
+def test_bad_arguments_leave_the_group_usable():
+    group, array = oarlock.distributed.init(), np.arange(4, dtype="f4")
+    for call, message in [
+        (lambda: group.all_reduce(array[::2]), "writable, contiguous"),
+        (lambda: group.all_reduce(np.broadcast_to(array, 4)), "writable, contiguous"),
+        (lambda: group.all_reduce([1.0]), "writable, contiguous"),
+        (lambda: group.all_reduce(array, "median"), "not .median"),
+        (lambda: group.all_reduce(array, sync_op=False, use_calc_stream=True), "needs sync_op"),
+        (lambda: group.all_gather(array, array.astype("f8")), "wrong type"),
+        (lambda: group.all_gather(array, array, offset=3, count=4), "3"),
+        (lambda: group.broadcast(array, 7), "7"),
+        (lambda: group.subgroup([0, 0]), "not different ranks"),
+        (lambda: oarlock.distributed.init(-1), "positive"),
+    ]:
+        with pytest.raises(oarlock.Error, match=message):
+            call()
+    group.all_gather(array[1:], array[:3])
+    assert (group.size, array.tolist()) == (1, [0, 0, 1, 2])

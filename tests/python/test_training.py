@@ -1,0 +1,90 @@
+"""Gradients and optimisers, against what Paddle 2 computed."""
+
+import subprocess
+
+import numpy as np
+import oarlock
+import pytest
+from conftest import DIGITS, ROOT, arrays, assert_matches, from_xtask
+
+TRAINING = ROOT / "tests/training"
+PADDLE_READS = """
+import sys, numpy as np, paddle
+paddle.enable_static()
+with paddle.pir_utils.OldIrGuard():
+    program = paddle.static.deserialize_program(open(sys.argv[1], "rb").read())
+    paddle.static.deserialize_persistables(program, open(sys.argv[2], "rb").read(), paddle.static.Executor())
+    find = paddle.static.global_scope().find_var
+    np.savez(sys.argv[3], **{name: np.array(find(name).get_tensor()) for name in sys.argv[4:]})
+"""
+
+
+def make_pair(place):
+    blocks = [(TRAINING / f"gradients/{name}.pdmodel").read_bytes() for name in ("forward", "backward")]
+    return oarlock.ProgramPair(*blocks, place)
+
+
+def test_a_pair_gives_paddles_gradients_and_is_cached(place):
+    pair, expected = make_pair(place), arrays(TRAINING / "gradients/expected.npz")
+    loss, *gradients = expected
+    for _ in range(2):
+        scope = arrays(TRAINING / "gradients/inputs.npz")
+        pair.forward(scope, [loss])
+        pair.backward(scope, gradients)
+        assert_matches([scope[name].numpy() for name in expected], expected)
+        assert {str(scope[name].place).split(":")[0] for name in expected} == {place}
+        assert len(pair.programs()) == 2
+
+
+def test_a_pair_declares_each_tensors_own_place(sim):
+    pair, scope = make_pair("sim:1"), arrays(TRAINING / "gradients/inputs.npz")
+    scope["image"] = oarlock.Tensor(scope["image"], "sim:1")
+    pair.forward(scope, [])
+    (text,) = pair.programs()
+    assert "sim:1" in text and "cpu" in text and "shadow_output" in text
+
+
+def test_a_pair_names_what_is_missing():
+    pair, scope = make_pair("cpu"), arrays(TRAINING / "gradients/inputs.npz")
+    with pytest.raises(oarlock.Error, match="nonesuch"):
+        pair.forward(scope, ["nonesuch"])
+    del scope["label"]
+    with pytest.raises(oarlock.Error, match="label"):
+        pair.forward(scope, [])
+
+
+@pytest.mark.parametrize("optimiser", ["sgd", "momentum", "adam"])
+def test_steps_match_paddles_and_go_on_from_saved_parameters(optimiser, place, tmp_path):
+    folder, saved = TRAINING / optimiser, tmp_path / "saved.pdiparams"
+    batch, expected = arrays(folder / "inputs.npz"), arrays(folder / "expected.npz")
+    model = oarlock.load(folder, place=place)
+    losses = model.run(batch) + model.run(batch)
+    model.save_parameters(saved)
+    model = oarlock.load(folder, saved, place=place)
+    found = {"losses": np.array(losses + model.run(batch))} | model.parameters()
+    assert found.keys() == expected.keys()
+    assert_matches([found[name] for name in expected], expected)
+
+
+def test_a_failed_step_changes_no_parameter(place):
+    model, batch = oarlock.load(TRAINING / "adam", place=place), arrays(TRAINING / "adam/inputs.npz")
+    before = model.parameters()
+    with pytest.raises(oarlock.Error, match="99"):
+        model.run(batch | {"label": batch["label"] * 0 + 99})
+    np.testing.assert_equal(model.parameters(), before)
+
+
+def test_paddle_loads_saved_parameters(tmp_path):
+    python, model = from_xtask("PADDLE3_PYTHON"), oarlock.load(TRAINING / "adam")
+    model.run(arrays(TRAINING / "adam/inputs.npz"))
+    model.save_parameters(tmp_path / "saved")
+    files = [TRAINING / "adam/model.pdmodel", tmp_path / "saved", tmp_path / "read.npz"]
+    subprocess.run([python, "-c", PADDLE_READS, *files, *model.parameters()], env={}, check=True, timeout=120)
+    np.testing.assert_equal(arrays(tmp_path / "read.npz"), model.parameters())
+
+
+def test_an_inference_model_saves_the_file_that_it_read(tmp_path):
+    oarlock.load(DIGITS).save_parameters(tmp_path / "saved")
+    assert (tmp_path / "saved").read_bytes() == next(DIGITS.glob("*.pdiparams")).read_bytes()
+    with pytest.raises(oarlock.NotFoundError):
+        oarlock.load(DIGITS).save_parameters(tmp_path / "absent/saved")
