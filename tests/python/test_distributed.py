@@ -41,20 +41,28 @@ def test_collectives_over_shared_memory(script, ranks, place):
     assert lines == [f"[rank {rank}] checked over shared memory" for rank in range(ranks)]
 
 
-@pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
-@pytest.mark.parametrize("launcher", ["MPICH_EXEC", "OPENMPI_EXEC"])
-def test_collectives_over_mpi(script, launcher, place):
+@pytest.fixture(params=["MPICH_EXEC", "OPENMPI_EXEC"])
+def mpiexec(request, monkeypatch):
     need_namespaces()
-    line = [from_xtask(launcher), "-n", 3, sys.executable, RANKS / script, place]
-    allowed = [
+    for name in [
         "OMPI_ALLOW_RUN_AS_ROOT",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM",
         "OMPI_MCA_rmaps_base_oversubscribe",
-    ]
-    output = run(
-        *NAMESPACE, "sh", "-c", 'ip link set lo up; exec "$@"', "-", *line, **dict.fromkeys(allowed, "1")
-    )
-    assert output.count("MPI") == 3
+    ]:
+        monkeypatch.setenv(name, "1")
+    return [*NAMESPACE, "sh", "-c", 'ip link set lo up; exec "$@"', "-", from_xtask(request.param)]
+
+
+@pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
+def test_collectives_over_mpi(script, mpiexec, place):
+    assert run(*mpiexec, "-n", 3, sys.executable, RANKS / script, place).count("MPI") == 3
+
+
+def test_a_rank_that_exits_is_named_over_mpi(mpiexec):
+    line = [*mpiexec, "-n", "2", sys.executable, "-c", PRELUDE + "group.rank or group.barrier()"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0
+    assert "rank 1 has exited" in done.stderr
 
 
 def test_mpi_between_two_network_namespaces():

@@ -18,6 +18,10 @@ use crate::{DType, DenseTensor, Result};
 const LIBRARY_VARIABLE: &str = "OARLOCK_MPI_LIBRARY";
 /// Counts are `int`s.
 const MAX_MESSAGE: usize = 1 << 30;
+/// What the others get before a rank that they needed leaves, and the launcher ends them.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
+const TIME_TO_SETTLE: Duration = Duration::from_millis(200);
+const TIME_TO_FINALIZE: Duration = Duration::from_secs(60);
 const HEADERS: c_int = 0x0a71;
 const PAYLOADS: c_int = 0x0a72;
 
@@ -25,9 +29,10 @@ const PAYLOADS: c_int = 0x0a72;
 type Handle = usize;
 type Post = unsafe extern "C" fn(*mut c_void, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
 
-static FINALIZE: OnceLock<(u32, unsafe extern "C" fn() -> c_int)> = OnceLock::new();
+static FINALIZE: OnceLock<(u32, Mpi, unsafe extern "C" fn() -> c_int)> = OnceLock::new();
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
+#[derive(Clone, Copy)]
 pub(super) struct Mpi {
     send: Post,
     receive: Post,
@@ -60,14 +65,32 @@ fn open() -> Result<Library> {
     })
 }
 
+/// Ranks take leave of each other first, so that one that still needs this rank gets an error at once.
+///
 /// After a failure the others are not in `MPI_Finalize`. Leaving without it makes the launcher end them.
 extern "C" fn finalize_at_exit() {
-    if let Some((_, finalize)) =
-        FINALIZE.get().filter(|(process, _)| *process == std::process::id() && !HAS_FAILED.load(Relaxed))
-    {
-        // SAFETY: this process initialised MPI, and nothing uses it any more.
-        unsafe { finalize() };
+    let Some(&(process, mut mpi, finalize)) = FINALIZE.get() else { return };
+    if process != std::process::id() || HAS_FAILED.load(Relaxed) {
+        return;
     }
+    let sends: Vec<_> = (0..mpi.size).map(|peer| (peer, Header::FAREWELL, &[][..])).collect();
+    let receives: Vec<_> = (0..mpi.size).map(|peer| (peer, Header::FAREWELL)).collect();
+    if mpi.exchange(&sends, &receives, &mut |_, _, _| {}, Duration::MAX).is_err() {
+        return std::thread::sleep(TIME_TO_REPORT);
+    }
+    // MPICH over TCP deadlocks if one rank starts to finalise while another still polls.
+    std::thread::sleep(TIME_TO_SETTLE);
+    let watchdog = || {
+        std::thread::sleep(TIME_TO_FINALIZE);
+        eprintln!(
+            "oarlock: all ranks have finished, but MPI_Finalize did not return in {TIME_TO_FINALIZE:?}"
+        );
+        // SAFETY: this ends the process without running the exit handlers again.
+        unsafe { libc::_exit(1) }
+    };
+    std::thread::Builder::new().spawn(watchdog).ok();
+    // SAFETY: this process initialised MPI, and nothing uses it any more.
+    unsafe { finalize() };
 }
 
 impl Mpi {
@@ -103,12 +126,10 @@ impl Mpi {
                     Unavailable,
                     "this MPI cannot be called from several threads in turn"
                 );
-                FINALIZE.set((std::process::id(), function!("MPI_Finalize":)?)).ok();
-                libc::atexit(finalize_at_exit);
             }
             check("MPI_Comm_rank", function!("MPI_Comm_rank": Handle, *mut c_int)?(world, &raw mut rank))?;
             check("MPI_Comm_size", function!("MPI_Comm_size": Handle, *mut c_int)?(world, &raw mut size))?;
-            Ok(Self {
+            let mpi = Self {
                 send: function!("MPI_Isend": *mut c_void, c_int, Handle, c_int, c_int, Handle, *mut Handle)?,
                 receive: function!("MPI_Irecv": *mut c_void, c_int, Handle, c_int, c_int, Handle, *mut Handle)?,
                 test: function!("MPI_Test": *mut Handle, *mut c_int, *mut c_void)?,
@@ -116,7 +137,12 @@ impl Mpi {
                 byte,
                 rank: rank as usize,
                 size: size as usize,
-            })
+            };
+            if is_started == 0 {
+                FINALIZE.set((std::process::id(), mpi, function!("MPI_Finalize":)?)).ok();
+                libc::atexit(finalize_at_exit);
+            }
+            Ok(mpi)
         }
     }
 

@@ -42,7 +42,24 @@ impl fmt::Display for Header {
 }
 
 impl Header {
+    /// The last message of a rank, on a transport that has no other way to tell that it has gone.
+    pub(super) const FAREWELL: Self = Self {
+        collective: u64::MAX,
+        group: 0,
+        dtype: 0,
+        reduction: 0,
+        root: 0,
+        elements: 0,
+        len: 0,
+        on_device: 0,
+    };
+
     pub(super) fn expect(&self, found: &Self, peer: usize) -> Result<()> {
+        enforce!(
+            self == found || *found != Self::FAREWELL,
+            Unavailable,
+            "rank {peer} has exited, so {self} cannot complete"
+        );
         enforce!(
             self.group == found.group,
             InvalidArgument,

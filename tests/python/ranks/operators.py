@@ -42,32 +42,43 @@ def legacy(ops):
     return field(1, [field(1, 0), *variables, *itertools.starmap(op, ops)])
 
 
+def pir_op(name, inputs, outputs, attributes, like=mine):
+    dtype = {"#": f"0.t_{like.dtype.kind}{like.itemsize * 8}"}
+    result = {"#": "0.t_dtensor", "D": [dtype, [-1] * like.ndim, "NCHW", [], 0]}
+    return {
+        "#": f"1.{name}",
+        "I": [{"%": value} for value in inputs],
+        "O": [{"%": value, "TT": result} for value in outputs],
+        "A": [{"N": name, "AT": {"D": value}} for name, value in attributes.items()],
+    }
+
+
+def pir_program(ops):
+    program = {"regions": [{"blocks": [{"ops": ops}]}]}
+    return json.dumps({"base_code": {"magic": "pir", "version": 4}, "program": program}).encode()
+
+
 def pir(ops):
-    matrix = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, [-1, -1], "NCHW", [], 0]}
     ids, made = {}, []
     ops = [("data", None, "x", {"name": "x"}), *ops, ("fetch", "z", "out", {"name": "z", "col": 0})]
     for number, (name, source, target, attributes) in enumerate(ops, 1):
-        made.append(
-            {
-                "#": f"1.{name}{'_' * (source == target)}",
-                "I": [{"%": ids[source]}] if source else [],
-                "O": [{"%": number, "TT": matrix}] if target else [],
-                "A": [{"N": name, "AT": {"D": value}} for name, value in attributes.items()],
-            }
-        )
+        inputs, outputs = [ids[source]] if source else [], [number] if target else []
+        made.append(pir_op(name + "_" * (source == target), inputs, outputs, attributes))
         ids[target] = number
-    program = {"regions": [{"blocks": [{"ops": made}]}]}
-    return json.dumps({"base_code": {"magic": "pir", "version": 4}, "program": program}).encode()
+    return pir_program(made)
+
+
+def run(program, inputs):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(program)
+        return oarlock.load(file.name, place=sys.argv[1]).run(inputs)
 
 
 def check(write, name, source, target, attributes, want):
     """The calculation stream makes the operand, and uses the result."""
     collective = (name, source, target, {"ring_id": 3, **attributes})
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(
-            write([("abs", "x", "y", {}), collective, ("relu", target or "y", "z", {})])
-        )
-        (got,) = oarlock.load(file.name, place=sys.argv[1]).run({"x": -mine})
+    ops = [("abs", "x", "y", {}), collective, ("relu", target or "y", "z", {})]
+    (got,) = run(write(ops), {"x": -mine})
     np.testing.assert_array_equal(got, want, err_msg=name, strict=True)
 
 
@@ -108,4 +119,30 @@ for write, target, on_calculation in itertools.product([legacy, pir], "xy", [Fal
             {"peer": 0, "out_shape": list(mine.shape), **transfer},
             everyone[0],
         )
+
+
+def check_split_classes():
+    """Looks rows up in a table, and takes them as scores. Both are split over the ranks."""
+    ids, labels, width = np.array([1, size * 2 - 1]), np.array([[0], [size * 2 - 1]]), size * 2
+    inputs = {
+        "table": everyone[rank, :2],
+        "ids": ids,
+        "scores": everyone[0, :2, rank * 2 : rank * 2 + 2],
+        "labels": labels,
+    }
+    ops = [pir_op("data", [], [n], {"name": name}, x) for n, (name, x) in enumerate(inputs.items(), 1)]
+    ops += [
+        pir_op("c_embedding", [1, 2], [5], {"start_index": rank * 2, "vocab_size": width}),
+        pir_op("mp_allreduce_sum", [5], [6], {"ring_id": 3}),
+        pir_op("c_softmax_with_cross_entropy", [3, 4], [7, 8], {"ring_id": 3, **split}),
+        *(pir_op("fetch", [n], [n + 3], {"name": str(n), "col": n - 6}) for n in (6, 7, 8)),
+    ]
+    rows, softmax, loss = run(pir_program(ops), inputs)
+    want = np.exp(everyone[0, :2]) / np.exp(everyone[0, :2]).sum(1, keepdims=True)
+    np.testing.assert_array_equal(rows, np.concatenate(everyone[:, :2])[ids])
+    np.testing.assert_allclose(softmax, np.split(want, size, 1)[rank], rtol=1e-5)
+    np.testing.assert_allclose(loss, -np.log(np.take_along_axis(want, labels, 1)), rtol=1e-5)
+
+
+check_split_classes()
 print("checked over", world.transport)
