@@ -43,9 +43,13 @@ impl Model {
                 .iter()
                 .map(|(_, tensor)| tensor.at(target.context.place(), None))
                 .collect::<Result<Vec<_>>>()?;
-            let stored = Some(constant)
-                .filter(|_| !updated.is_empty())
-                .map_or(Stored::OnDisk(path, stamp), Stored::InMemory);
+            let stored = if updated.is_empty() {
+                // Otherwise the originals would outlive their packing.
+                drop(constant);
+                Stored::OnDisk(path, stamp)
+            } else {
+                Stored::InMemory(constant)
+            };
             let (executor, program) =
                 (source.compile(graph, &target)?, Program { blocks: Vec::new(), ..source.program });
             Ok(Self {
@@ -136,7 +140,9 @@ impl Model {
                 false => output.copy_to(place, None).map(Tensor),
             };
             let outputs = outputs.into_iter().map(own).collect::<Result<_>>()?;
-            state.as_deref_mut().into_iter().zip([updated]).for_each(|(state, updated)| *state = updated);
+            if let Some(state) = state.as_deref_mut() {
+                *state = updated;
+            }
             Ok(outputs)
         })
     }

@@ -23,6 +23,8 @@ pub type Scope = BTreeMap<String, Tensor>;
 /// tensors' names, types, ranks and places.
 pub struct ProgramPair {
     blocks: [Program; 2],
+    /// The free variables of each block.
+    free: [BTreeSet<VariableId>; 2],
     target: Target,
     cache: Mutex<HashMap<Key, Arc<Built>>>,
 }
@@ -53,7 +55,8 @@ impl ProgramPair {
         };
         without_panics(|| {
             let blocks = [parse(forward, "forward")?, parse(backward, "backward")?];
-            Ok(Self { blocks, target: options.target()?, cache: Mutex::default() })
+            let free = blocks.each_ref().map(free_variables);
+            Ok(Self { blocks, free, target: options.target()?, cache: Mutex::default() })
         })
     }
 
@@ -81,9 +84,9 @@ impl ProgramPair {
     fn run(&self, block: usize, scope: &mut Scope, outputs: &[&str]) -> Result<()> {
         without_panics(|| {
             let program = &self.blocks[block];
-            let given = free_variables(program)
-                .into_iter()
-                .filter_map(|id| Some((id, &scope.get(&program.variables[id].name)?.0)));
+            let given = self.free[block]
+                .iter()
+                .filter_map(|&id| Some((id, &scope.get(&program.variables[id].name)?.0)));
             let (ids, tensors): (Vec<_>, Vec<_>) = given.unzip();
             let inputs = ids
                 .into_iter()
@@ -128,8 +131,7 @@ impl ProgramPair {
         let mut outputs = BTreeMap::new();
         if key.block == FORWARD {
             let backward = &self.blocks[BACKWARD];
-            let saved =
-                free_variables(backward).into_iter().filter_map(|id| find(&backward.variables[id].name));
+            let saved = self.free[BACKWARD].iter().filter_map(|&id| find(&backward.variables[id].name));
             outputs.extend(
                 saved.chain(key.inputs.iter().map(|input| input.0)).map(|id| (id, Wanted::IfWritten)),
             );

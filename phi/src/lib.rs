@@ -32,3 +32,8 @@ pub use ops::Op;
 pub use place::Place;
 pub use shape::{Fact, Layout};
 pub use tensor::{DenseTensor, Lod};
+
+/// Locks even after a panic elsewhere, which has been reported as an error of its own.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

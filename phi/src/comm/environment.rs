@@ -1,7 +1,7 @@
 //! What a launcher has told this process, and the groups that follow from it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::transport::{Header, Sink, loop_back};
@@ -167,7 +167,7 @@ pub fn default_timeout() -> Result<Duration> {
 
 /// The group of all ranks. The first call waits for them; without a launcher there is only this one.
 pub fn world(timeout: Option<Duration>) -> Result<Arc<Group>> {
-    let mut rings = RINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut rings = crate::lock(&RINGS);
     if let Some(world) = rings.get(&0) {
         timeout.into_iter().for_each(|timeout| world.set_timeout(timeout));
         return Ok(world.clone());
@@ -182,13 +182,13 @@ pub fn world(timeout: Option<Duration>) -> Result<Arc<Group>> {
 /// Makes a group the one that programs mean by a `ring_id` other than 0.
 pub fn set_ring(id: i64, group: Arc<Group>) -> Result<()> {
     enforce!(id != 0, InvalidArgument, "ring 0 is always the whole job");
-    RINGS.lock().unwrap_or_else(PoisonError::into_inner).insert(id, group);
+    crate::lock(&RINGS).insert(id, group);
     Ok(())
 }
 
 /// The group that a program means by a `ring_id`.
 pub fn ring(id: i64) -> Result<Arc<Group>> {
-    if let Some(group) = RINGS.lock().unwrap_or_else(PoisonError::into_inner).get(&id) {
+    if let Some(group) = crate::lock(&RINGS).get(&id) {
         return Ok(group.clone());
     }
     enforce!(id == 0, PreconditionNotMet, "the program uses ring {id}, and no group has been made for it");

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::host::Exchange;
 use super::{Collective, Part, Transport, reduce};
 use crate::device::{Device, Event, Handle, Priority, Stream};
-use crate::{DType, DenseTensor, Error, Place, Result};
+use crate::{DType, DenseTensor, Error, Place, Result, lock};
 
 /// A device's own collectives among the ranks of one group.
 pub trait Communicator: Send + Sync {
@@ -51,10 +51,6 @@ struct CommContext {
     stream: Stream,
     /// After the latest collective. Whatever their streams, a communicator's collectives go in one order.
     latest: Mutex<Event>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Group {

@@ -108,12 +108,12 @@ impl Exchange<'_> {
         let mut sink = |index: usize, offset: usize, bytes: &[u8]| {
             let target = &mut output[receives[index].1.start * size + offset..][..bytes.len()];
             match reduction {
-                Some(op) if index > 0 && !bytes.is_empty() => reduce::combine(op, dtype, target, bytes),
+                Some(op) if index > 0 => reduce::combine(op, dtype, target, bytes),
                 _ => target.copy_from_slice(bytes),
             }
         };
         self.transport.exchange(&messages, &expected, &mut sink, self.timeout)?;
-        if let Some(op) = reduction.filter(|_| !output.is_empty()) {
+        if let Some(op) = reduction {
             reduce::finish(op, dtype, output, self.members.len());
         }
         Ok(())

@@ -12,10 +12,6 @@ type Owner = Box<dyn Any + Send + Sync>;
 /// The blocks that were dropped while streams had work left on them, each with the end of that work.
 static LINGERING: Mutex<Vec<(Vec<Event>, Owner)>> = Mutex::new(Vec::new());
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 struct Use {
     stream: Stream,
     ticket: u64,
@@ -28,7 +24,7 @@ pub(crate) struct Usage(Mutex<Vec<Use>>);
 
 impl Usage {
     fn unfinished(&self) -> MutexGuard<'_, Vec<Use>> {
-        let mut uses = lock(&self.0);
+        let mut uses = crate::lock(&self.0);
         uses.retain(|used| !used.stream.has_finished(used.ticket));
         uses
     }
@@ -48,7 +44,7 @@ impl Usage {
             |used: &Use| used.stream.record_event().inspect_err(|_| drop(used.stream.synchronize())).ok();
         let events: Vec<_> = busy.filter_map(end).collect();
         if !events.is_empty() {
-            lock(&LINGERING).push((events, owner));
+            crate::lock(&LINGERING).push((events, owner));
         }
     }
 }
@@ -56,12 +52,12 @@ impl Usage {
 /// Frees the dropped blocks whose streams are done with them. With `wait`, that is all of them.
 pub(crate) fn release_finished(wait: bool) {
     // Taken out first, since dropping an owner may drop another block.
-    let mut lingering = std::mem::take(&mut *lock(&LINGERING));
+    let mut lingering = std::mem::take(&mut *crate::lock(&LINGERING));
     if wait {
         lingering.iter().flat_map(|(events, _)| events).for_each(|event| drop(event.synchronize()));
     }
     lingering.retain(|(events, _)| !wait && events.iter().any(|event| !event.query().unwrap_or(false)));
-    lock(&LINGERING).append(&mut lingering);
+    crate::lock(&LINGERING).append(&mut lingering);
 }
 
 impl Allocation {
