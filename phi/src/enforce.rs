@@ -77,3 +77,36 @@ macro_rules! enforce_that {
         }
     };
 }
+
+/// Calls a foreign function, and gives an error that names it, its [`Status`](crate::Status) and what that
+/// means, unless it worked.
+///
+/// ```
+/// #[derive(Clone, Copy)]
+/// struct Errno(i32);
+///
+/// impl phi::Status for Errno {
+///     fn code(self) -> i64 {
+///         self.0.into()
+///     }
+///     fn meaning(self) -> String {
+///         "busy".into()
+///     }
+/// }
+///
+/// fn reset(device: i32) -> Errno {
+///     Errno(16 * device)
+/// }
+///
+/// assert!(phi::enforce_success!(reset(0)).is_ok());
+/// assert_eq!(phi::enforce_success!(reset(1)).unwrap_err().to_string(), "External: reset returned 16 (busy)");
+/// ```
+#[macro_export]
+macro_rules! enforce_success {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::enforce_success!(stringify!($function), $function($($argument),*))
+    };
+    ($call:expr, $status:expr) => {
+        $crate::Status::check($status, $call)
+    };
+}

@@ -21,6 +21,7 @@ pub mod ops;
 mod place;
 pub mod registry;
 pub mod shape;
+mod status;
 mod strided;
 mod tensor;
 
@@ -31,6 +32,7 @@ pub use error::{Context, Error, ErrorKind, Printable, Result};
 pub use ops::Op;
 pub use place::Place;
 pub use shape::{Fact, Layout};
+pub use status::Status;
 pub use tensor::{DenseTensor, Lod};
 
 /// Locks even after a panic elsewhere, which has been reported as an error of its own.

@@ -7,26 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::device::{Communicator, Launch, Message};
 use super::host::Exchange;
 use super::{Collective, Part, Transport, reduce};
-use crate::device::{Device, Event, Handle, Priority, Stream};
+use crate::device::{Device, Event, Priority, Stream, copy};
 use crate::{DType, DenseTensor, Error, Place, Result, lock};
-
-/// A device's own collectives among the ranks of one group.
-pub trait Communicator: Send + Sync {
-    /// Queues a collective with these [routes](Collective::routes).
-    ///
-    /// # Safety
-    /// The input and the output must be on the device, hold the routes' elements, and outlive the work.
-    unsafe fn launch(
-        &self,
-        collective: &Collective,
-        routes: &[Vec<Part>; 2],
-        dtype: DType,
-        ends: [*mut u8; 2],
-        stream: Handle,
-    ) -> Result<()>;
-}
 
 /// What the groups of a job share. They take turns on it.
 struct Link {
@@ -170,18 +155,36 @@ impl Group {
             bail!(InvalidArgument, "a collective on {place} needs a stream there")
         };
         let context = self.context(stream.device())?;
-        let latest = lock(&context.latest);
+        if collective.reduction().is_some_and(|op| !context.communicator.reduces(dtype, op)) {
+return self.run_through_host(collective, input, output, stream);
+}
+let latest = lock(&context.latest);
         self.exchange(collective, dtype, |exchange| exchange.agree(routes.clone()))?;
         stream.wait_event(&latest)?;
         let tensors = [input.or(output.as_deref()), output.as_deref().or(input)];
         let [from, to] = tensors.map(|tensor| tensor.map_or(Ok(std::ptr::null_mut()), DenseTensor::address));
-        let ends = [from?, to?];
+        let whole = Message { from: from?.cast(), to: to?.cast(), count: 0, dtype, stream: stream.handle() };
+let launch = Launch { collective, routes: &routes, rank: self.rank, whole };
         // SAFETY: the routes were checked against the tensors, which are on this device and are held below.
         let launched = stream.device().call(|_, _| unsafe {
-            context.communicator.launch(collective, &routes, dtype, ends, stream.handle())
+            launch.queue(stream.device(), &*context.communicator)
         });
         tensors.into_iter().flatten().for_each(|tensor| tensor.record_stream(stream));
         launched.and_then(|()| latest.record(stream))
+    }
+
+    fn run_through_host(
+        &self,
+        collective: &Collective,
+        input: Option<&DenseTensor>,
+        output: Option<&mut DenseTensor>,
+        stream: &Stream,
+    ) -> Result<()> {
+        stream.synchronize()?;
+        let fetch = |tensor: Option<&DenseTensor>| tensor.map(|tensor| tensor.copy_to(&Place::Cpu, None)).transpose();
+        let (input, mut result) = (fetch(input)?, fetch(output.as_deref())?);
+        self.run(collective, input.as_ref(), result.as_mut(), None)?;
+        output.zip(result).map_or(Ok(()), |(output, result)| copy(output, &result, Some(stream)))
     }
 
     /// Like [`Self::run`] on host memory that is aligned for `dtype`.

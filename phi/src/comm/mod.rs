@@ -5,6 +5,7 @@
 //! accelerator goes to that device's own communicator.
 
 mod collective;
+mod device;
 mod environment;
 mod group;
 mod host;
@@ -21,5 +22,6 @@ mod transport;
 
 pub use collective::{Collective, Part, ReduceOp};
 pub use environment::{GROUP_VARIABLE, Membership, default_timeout, local_index, ring, set_ring, world};
-pub use group::{Communicator, Group};
+pub use group::Group;
+pub use device::{Communicator, Message, Primitive};
 pub use transport::Transport;

@@ -50,21 +50,37 @@ macro_rules! try_call {
 /// Like `try_call`, but a status of failure is an error, and it tells whether there was an entry.
 macro_rules! call {
     ($plugin:expr, $entry:ident $arguments:tt) => {
-        try_call!($plugin, $entry $arguments).and_then(|status| check(stringify!($entry), status))
+        try_call!($plugin, $entry $arguments).and_then(|status| check(concat!("the plugin's ", stringify!($entry)), status))
     };
 }
 
 pub(super) use {call, try_call};
 
-pub(super) fn check(entry: &str, status: Option<Status>) -> Result<bool> {
-    let meaning = match status {
-        None | Some(status::SUCCESS | status::WARNING) => return Ok(status.is_some()),
-        Some(status::FAILED) => "C_FAILED".to_owned(),
-        Some(status::ERROR) => "C_ERROR".to_owned(),
-        Some(status::INTERNAL_ERROR) => "C_INTERNAL_ERROR".to_owned(),
-        Some(code) => format!("the unknown status {code}"),
-    };
-    bail!(External, "the plugin's {entry} returned {meaning}")
+#[derive(Clone, Copy)]
+struct PluginStatus(Status);
+
+impl crate::Status for PluginStatus {
+    fn code(self) -> i64 {
+        self.0.into()
+    }
+
+    fn meaning(self) -> String {
+        match self.0 {
+            status::FAILED => "C_FAILED: the device could not do it",
+            status::ERROR => "C_ERROR: the call was wrong",
+            status::INTERNAL_ERROR => "C_INTERNAL_ERROR: a fault in the plugin",
+            _ => "not a C_Status",
+        }
+        .into()
+    }
+
+    fn is_success(self) -> bool {
+        matches!(self.0, status::SUCCESS | status::WARNING)
+    }
+}
+
+pub(super) fn check(call: &str, status: Option<Status>) -> Result<bool> {
+    status.map_or(Ok(false), |status| enforce_success!(call, PluginStatus(status)).map(|()| true))
 }
 
 /// The interface takes a device as a pointer, which a plugin may keep for a callback. So they never move.
@@ -349,7 +365,7 @@ impl Driver for Plugin {
     }
 
     fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
-        self.collectives()?.join(self, id, rank, size)
+        self.collectives()?.join(id, rank, size)
     }
 
     fn kernel(&'static self, op: &Arc<dyn Op>, site: &Site) -> Option<Offer> {

@@ -1,0 +1,43 @@
+//! The status codes of other people's libraries.
+
+use crate::{Error, ErrorKind, Result};
+
+/// What a foreign function returns to say whether it worked. [`enforce_success!`] takes any of them.
+pub trait Status: Copy {
+    /// The number in the library's documentation.
+    fn code(self) -> i64;
+
+    /// The library's name for it and what it means, as far as they are known.
+    fn meaning(self) -> String;
+
+    /// Whether the call worked.
+    fn is_success(self) -> bool {
+        self.code() == 0
+    }
+
+    /// The category of the failure.
+    fn kind(self) -> ErrorKind {
+        ErrorKind::External
+    }
+
+    /// An error that names the call, the code and its meaning, unless the call worked.
+    fn check(self, call: &str) -> Result<()> {
+        if self.is_success() {
+            return Ok(());
+        }
+        Err(Error::new(self.kind(), format!("{call} returned {} ({})", self.code(), self.meaning())))
+    }
+}
+
+/// A string that a library owns, or `otherwise` if it gave none.
+///
+/// # Safety
+/// `text` must be null or a C string.
+#[cfg(any(feature = "cuda", feature = "xpu"))]
+pub(crate) unsafe fn foreign_text(text: *const std::ffi::c_char, otherwise: &str) -> String {
+    if text.is_null() {
+        return otherwise.to_owned();
+    }
+    // SAFETY: the caller vouches for it.
+    unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
