@@ -7,12 +7,18 @@ pub struct Backend {
     pub name: &'static str,
     /// The Cargo feature that adds it, unless every build has it.
     pub feature: Option<&'static str>,
+    /// Whether building it needs a vendor's SDK.
+    pub needs_sdk: bool,
 }
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Self] =
-        &[Self { name: "cpu", feature: None }, Self { name: "custom", feature: Some("custom") }];
+    pub const ALL: &[Self] = &[
+        Self { name: "cpu", feature: None, needs_sdk: false },
+        Self { name: "cuda", feature: Some("cuda"), needs_sdk: false },
+        Self { name: "xpu", feature: Some("xpu"), needs_sdk: true },
+        Self { name: "custom", feature: Some("custom"), needs_sdk: false },
+    ];
 
     /// The backends in a list separated by commas, where `all` stands for every one.
     pub fn select(list: &str) -> Result<Vec<Self>, String> {

@@ -7,9 +7,15 @@ mod kernel_api;
 #[cfg(feature = "bindgen")]
 pub mod paddle_headers;
 mod tool;
+#[cfg(feature = "xpu")]
+mod xpu_bindings;
+mod xpu_sdk;
 
 pub use backend::Backend;
 pub use kernel_api::build_kernel_api;
 pub use tool::Tool;
 #[cfg(feature = "libclang")]
 pub use tool::find_libclang;
+#[cfg(feature = "xpu")]
+pub use xpu_bindings::build_xpu;
+pub use xpu_sdk::XpuSdk;

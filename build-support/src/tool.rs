@@ -32,6 +32,13 @@ impl Tool {
         probe: &["--version"],
     };
 
+    /// CMake.
+    pub const CMAKE: Self = Self {
+        description: "CMake (Debian: cmake)",
+        variable: "CMAKE",
+        names: &["cmake"],
+        probe: &["--version"],
+    };
     /// MPICH's launcher.
     pub const MPICH: Self = Self {
         description: "MPICH (Debian: mpich and libmpich12)",

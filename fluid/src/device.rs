@@ -6,9 +6,22 @@ pub use phi::device::Priority;
 pub use phi::memory::Stats as MemoryStats;
 use phi::{ContextPool, Place, Result};
 
-/// The places that can be used, the CPU first. The first call loads the device plugins.
+/// The places that can be used, the CPU first. The first call loads the devices' libraries.
 pub fn places() -> Vec<Place> {
     ContextPool::global().places()
+}
+
+/// The calling thread's current device, among those of the same kind as `place`.
+///
+/// That is the vendor's notion, which other libraries in the process share. Nothing here depends on it, and
+/// every call puts it back.
+pub fn current(place: &Place) -> Result<Place> {
+    Ok(ContextPool::global().current(place)?.place().clone())
+}
+
+/// Makes an accelerator the [current] one of its kind.
+pub fn set_current(place: &Place) -> Result<()> {
+    ContextPool::global().device(place)?.make_current()
 }
 
 /// Waits for all the work that is queued at a place.
@@ -18,12 +31,12 @@ pub fn synchronize(place: &Place) -> Result<()> {
 
 /// The figures of the allocator at a place.
 pub fn memory_stats(place: &Place) -> Result<MemoryStats> {
-    Ok(ContextPool::global().get(place)?.allocator().stats())
+    Ok(ContextPool::global().allocator(place)?.stats())
 }
 
 /// Gives a device back the memory that is kept for reuse.
 pub fn empty_cache(place: &Place) -> Result<()> {
-    ContextPool::global().get(place)?.device().map_or(Ok(()), |device| device.allocator().empty_cache())
+    ContextPool::global().cache(place)?.map_or(Ok(()), |cache| cache.empty_cache())
 }
 
 /// A queue of work on an accelerator. Clones are the same queue, and dropping the last one waits for it.

@@ -214,12 +214,8 @@ impl Group {
         input: Option<&Tensor>,
         mode: Mode,
     ) -> Result<Task> {
-        let (input, mut output) = (input.map(|tensor| &tensor.0), output.map(|tensor| &mut tensor.0));
-        if let Some(output) = &mut output
-            && !output.is_writable()
-        {
-            **output = output.wait(None).and_then(|()| output.copy_to(output.place(), None))?;
-        }
+        let (input, mut output) =
+            (input.map(|tensor| &tensor.0), output.map(Tensor::make_writable).transpose()?);
         let Some(place) =
             input.or(output.as_deref()).map(|tensor| tensor.place()).filter(|place| place.is_accelerator())
         else {

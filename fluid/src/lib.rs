@@ -29,6 +29,8 @@ mod parameters;
 mod passes;
 mod placement;
 mod profile;
+#[cfg(target_os = "linux")]
+mod sharing;
 mod signature;
 mod tensor;
 #[cfg(test)]

@@ -135,7 +135,10 @@ impl Model {
             phi::enforce!(is_kept, InvalidArgument, "the call would change the type or shape of a parameter");
             let place = if request.keeps_outputs { self.place() } else { &Place::Cpu };
             // An output may be an input, a constant or another output, and the caller is free to write it.
-            let own = |mut output: DenseTensor| match output.is_writable() && output.place() == place {
+            let own = |mut output: DenseTensor| match output.is_writable()
+                && !output.is_shared()
+                && output.place() == place
+            {
                 true => Ok(Tensor(output)),
                 false => output.copy_to(place, None).map(Tensor),
             };

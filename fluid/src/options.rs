@@ -18,11 +18,12 @@ pub struct Options {
     threads: Option<usize>,
     optimize: bool,
     fallback: bool,
+    tf32: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { params: None, place: Place::Cpu, threads: None, optimize: true, fallback: true }
+        Self { params: None, place: Place::Cpu, threads: None, optimize: true, fallback: true, tf32: false }
     }
 }
 
@@ -64,12 +65,19 @@ impl Options {
         Self { fallback, ..self }
     }
 
+    /// With `true`, cuBLASLt and cuDNN may round the factors of `float32` products to ten bits. That is faster on
+    /// recent GPUs, and changes answers in about the fourth digit.
+    #[must_use]
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
     pub(crate) fn target(&self) -> Result<Target> {
         enforce!(self.threads != Some(0), InvalidArgument, "the number of threads must be at least 1");
         let context = self
             .threads
             .into_iter()
-            .fold(ContextPool::global().get(&self.place)?, DeviceContext::with_threads);
+            .fold(ContextPool::global().get(&self.place)?.with_tf32(self.tf32), DeviceContext::with_threads);
         let listed = std::env::var("CUSTOM_DEVICE_BLACK_LIST")
             .ok()
             .filter(|_| matches!(self.place, Place::Custom(..)));

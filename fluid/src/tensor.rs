@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use phi::{ContextPool, DType, DenseTensor, Element, Place, Result, enforce};
+use phi::{DType, DenseTensor, Element, Place, Result, enforce};
 
 use crate::device::Stream;
 
@@ -47,6 +47,16 @@ impl Tensor {
         self.0.place()
     }
 
+    /// Paddle's LoD: levels of offsets that divide the first axis into sequences, outermost first. Usually none.
+    pub fn lod(&self) -> &[Vec<usize>] {
+        self.0.lod()
+    }
+
+    /// The tensor with other sequence offsets. Each level rises from 0 to the number of items in the level below.
+    pub fn with_lod(self, lod: Vec<Vec<usize>>) -> Result<Self> {
+        self.0.with_lod(lod).map(Self)
+    }
+
     /// The elements. Fails unless they are on the host and of type `T`.
     pub fn data<T: Element>(&self) -> Result<&[T]> {
         self.0.wait(None)?;
@@ -79,11 +89,10 @@ impl Tensor {
     ///
     /// With a stream the copy is queued, and whatever next uses either tensor waits for it.
     pub fn to(&self, place: &Place, stream: Option<&Stream>) -> Result<Self> {
-        if self.place() == place {
+        if self.place() == place && !self.0.is_shared() {
             return Ok(self.clone());
         }
-        let allocator = ContextPool::global().get(place)?.allocator();
-        let mut copy = Self(DenseTensor::allocate(allocator, self.dtype(), self.shape())?);
+        let mut copy = Self(self.0.allocate_like(place)?);
         copy.copy_from(self, stream).map(|()| copy)
     }
 
@@ -92,11 +101,7 @@ impl Tensor {
         let is_alike = (self.dtype(), self.shape()) == (source.dtype(), source.shape());
         enforce!(is_alike, InvalidArgument, "cannot copy {:?} into {:?}", source.0, self.0);
         if !self.0.is_writable() {
-            self.0 = DenseTensor::allocate(
-                ContextPool::global().get(self.place())?.allocator(),
-                self.dtype(),
-                self.shape(),
-            )?;
+            self.0 = self.0.allocate_like(self.place())?;
         }
         let stream = stream.map(|stream| &stream.0);
         [&self.0, &source.0].into_iter().try_for_each(|tensor| tensor.wait(stream))?;
@@ -108,9 +113,14 @@ impl Tensor {
     }
 
     fn unshared(&mut self) -> Result<&mut DenseTensor> {
-        self.0.wait(None)?;
+        self.make_writable()?.wait(None)?;
+        Ok(&mut self.0)
+    }
+
+    /// Copies the elements if a clone has them too.
+    pub(crate) fn make_writable(&mut self) -> Result<&mut DenseTensor> {
         if !self.0.is_writable() {
-            self.0 = self.0.deep_copy()?;
+            self.0 = self.0.wait(None).and_then(|()| self.0.copy_to(self.place(), None))?;
         }
         Ok(&mut self.0)
     }
@@ -125,6 +135,12 @@ impl Tensor {
     #[doc(hidden)]
     pub fn as_dense(&self) -> &DenseTensor {
         &self.0
+    }
+
+    /// Like [`Self::as_dense`].
+    #[doc(hidden)]
+    pub fn as_dense_mut(&mut self) -> &mut DenseTensor {
+        &mut self.0
     }
 }
 

@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::cpu::CpuContext;
-use crate::device::{Device, Stream};
-use crate::memory::{Allocator, HostAllocator};
-use crate::{Place, Result};
+use crate::device::{Device, Memory, Stream};
+use crate::memory::{Allocator, CachingAllocator, HostAllocator};
+use crate::{Backend, Place, Result};
 
 /// The resources of one place. Clones share them.
 #[derive(Clone)]
@@ -14,6 +14,7 @@ pub struct DeviceContext {
     cpu: CpuContext,
     device: Option<&'static Device>,
     stream: Option<Stream>,
+    allows_tf32: bool,
 }
 
 impl DeviceContext {
@@ -24,7 +25,7 @@ impl DeviceContext {
 
     /// A place without its device. That is enough to see which registered kernels a program would get there.
     pub fn detached(place: Place, cpu: CpuContext) -> Self {
-        Self { place, cpu, device: None, stream: None }
+        Self { place, cpu, device: None, stream: None, allows_tf32: false }
     }
 
     /// The place.
@@ -57,6 +58,16 @@ impl DeviceContext {
         Self { cpu: CpuContext::new(self.cpu.isa(), threads), ..self }
     }
 
+    /// Whether a GPU's libraries may round the factors of `float32` products to ten bits.
+    pub fn allows_tf32(&self) -> bool {
+        self.allows_tf32
+    }
+
+    /// The same place, with [`Self::allows_tf32`] set.
+    pub fn with_tf32(self, allows_tf32: bool) -> Self {
+        Self { allows_tf32, ..self }
+    }
+
     /// The same place, queueing on this stream.
     pub fn with_stream(self, stream: Stream) -> Self {
         Self { stream: Some(stream), ..self }
@@ -71,6 +82,16 @@ pub(crate) struct Discovery {
     pub failures: Vec<(String, String)>,
     /// Each kind of accelerator that there is no library for, and why.
     pub absent: Vec<(String, String)>,
+}
+
+#[cfg(any(feature = "cuda", feature = "xpu"))]
+impl Discovery {
+    fn add(&mut self, kind: &str, devices: Result<Vec<Device>>) {
+        match devices {
+            Ok(devices) => self.devices.extend(devices),
+            Err(why) => self.absent.push((kind.into(), why.message().into())),
+        }
+    }
 }
 
 /// The context of each place, made at first use. No device's library is loaded until one is asked for.
@@ -89,8 +110,17 @@ impl ContextPool {
     fn discovery(&self) -> &Discovery {
         self.discovery.get_or_init(|| {
             let mut found = Discovery::default();
-            let unbuilt = ["gpu", "xpu"].into_iter().chain((!cfg!(feature = "custom")).then_some("custom"));
+            let built = [
+                ("gpu", cfg!(feature = "cuda")),
+                ("xpu", cfg!(feature = "xpu")),
+                ("custom", cfg!(feature = "custom")),
+            ];
+            let unbuilt = built.into_iter().filter(|backend| !backend.1).map(|backend| backend.0);
             found.absent.extend(unbuilt.map(|kind| (kind.into(), "this build has no such backend".into())));
+            #[cfg(feature = "cuda")]
+            found.add("gpu", crate::cuda::discover());
+            #[cfg(feature = "xpu")]
+            found.add("xpu", crate::xpu::discover());
             #[cfg(feature = "custom")]
             crate::custom::discover(&mut found);
             found
@@ -112,15 +142,39 @@ impl ContextPool {
     pub fn get(&'static self, place: &Place) -> Result<DeviceContext> {
         let cpu = self.cpu.get_or_init(CpuContext::detect).clone()?;
         let device = if *place == Place::Cpu { None } else { Some(self.device(place)?) };
-        Ok(DeviceContext { place: place.clone(), cpu, device, stream: None })
+        Ok(DeviceContext { device, ..DeviceContext::detached(place.clone(), cpu) })
+    }
+
+    /// The cache of a place's memory. The host's has none.
+    pub fn cache(&'static self, place: &Place) -> Result<Option<Arc<CachingAllocator>>> {
+        Ok(match place {
+            Place::Cpu => None,
+            // Every GPU can reach it, so it need not start any but this rank's.
+            Place::GpuPinned => Some(self.device(&"gpu".parse()?)?.allocator_of(Memory::Pinned)),
+            _ => Some(self.device(place)?.allocator()),
+        })
+    }
+
+    /// The allocator of a place's memory.
+    pub fn allocator(&'static self, place: &Place) -> Result<Arc<dyn Allocator>> {
+        Ok(self.cache(place)?.map_or_else(|| HostAllocator::global() as _, |cache| cache as _))
+    }
+
+    /// The calling thread's current device among those of the same kind as a place.
+    pub fn current(&'static self, kind: &Place) -> Result<&'static Device> {
+        let of_kind =
+            || self.discovery().devices.iter().filter(|device| Backend::from(device.place()) == kind.into());
+        let Some(first) = of_kind().next() else { return self.device(kind) };
+        let index = first.driver().current()?;
+        self.device(of_kind().find(|device| device.place().index() == Some(index)).unwrap_or(first).place())
     }
 
     /// The accelerator at a place, ready for use.
     pub fn device(&'static self, place: &Place) -> Result<&'static Device> {
         enforce!(
-            *place != Place::Cpu,
+            place.is_accelerator(),
             InvalidArgument,
-            "cpu is not an accelerator, and has no streams or events"
+            "{place} is not an accelerator, and has no kernels, streams or events of its own"
         );
         let Discovery { devices, failures, absent } = self.discovery();
         if let Some(device) = devices.iter().find(|device| device.place() == place) {

@@ -10,20 +10,28 @@ mod backend;
 pub mod comm;
 mod context;
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 #[cfg(feature = "custom")]
 mod custom;
 pub mod device;
 mod dtype;
 mod error;
+#[cfg(any(feature = "cuda", feature = "xpu"))]
+mod foreign;
 mod kernels;
 pub mod memory;
 pub mod ops;
 mod place;
 pub mod registry;
 pub mod shape;
+#[cfg(target_os = "linux")]
+pub mod share;
 mod status;
 mod strided;
 mod tensor;
+#[cfg(feature = "xpu")]
+mod xpu;
 
 pub use backend::Backend;
 pub use context::{ContextPool, DeviceContext};

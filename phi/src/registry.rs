@@ -96,6 +96,7 @@ pub struct KernelDef {
     layout: Option<Layout>,
     dtypes: &'static [DType],
     rank: u8,
+    needs_device: bool,
     prepare: Constructor,
 }
 
@@ -108,7 +109,16 @@ impl KernelDef {
             let op = (op as &dyn Any).downcast_ref().ok_or("it is for another operator")?;
             Ok(Box::new(K::prepare(op, site)?))
         };
-        Self { name, op: TypeId::of::<K::Op>(), backend, layout: None, dtypes, rank: 0, prepare }
+        Self {
+            name,
+            op: TypeId::of::<K::Op>(),
+            backend,
+            layout: None,
+            dtypes,
+            rank: 0,
+            needs_device: false,
+            prepare,
+        }
     }
 
     /// Restricts it to one layout.
@@ -120,6 +130,12 @@ impl KernelDef {
     /// Of an operator's kernels, the one with the highest rank is asked first. The default is 0.
     pub const fn rank(mut self, rank: u8) -> Self {
         self.rank = rank;
+        self
+    }
+
+    /// Hides it from a [detached](DeviceContext::detached) place.
+    pub const fn needs_device(mut self) -> Self {
+        self.needs_device = true;
         self
     }
 
@@ -144,6 +160,21 @@ static REGISTRY: LazyLock<HashMap<(TypeId, Backend), Vec<&KernelDef>>> = LazyLoc
 /// The number of registered kernels.
 pub fn kernel_count() -> usize {
     REGISTRY.values().map(Vec::len).sum()
+}
+
+fn registered(
+    op: TypeId,
+    backend: Backend,
+    context: &DeviceContext,
+) -> impl Iterator<Item = &'static KernelDef> {
+    let defs = REGISTRY.get(&(op, backend)).into_iter().flatten().copied();
+    defs.filter(|def| !def.needs_device || context.device().is_some())
+}
+
+/// Whether one of a place's own backends has registered a kernel for an operator.
+pub fn offers<T: Op>(context: &DeviceContext) -> bool {
+    let mut backends = Backend::serving(context.place()).into_iter();
+    backends.any(|backend| registered(TypeId::of::<T>(), backend, context).next().is_some())
 }
 
 const REFERENCE: &str = "reference";
@@ -187,10 +218,10 @@ pub type Declined = Vec<(&'static str, &'static str)>;
 pub fn find(op: &Arc<dyn Op>, site: &Site) -> Result<Result<Choice, Declined>> {
     let (id, mut declined) = ((&**op as &dyn Any).type_id(), Declined::new());
     for backend in Backend::serving(site.context.place()) {
-        let defs =
-            [backend.clone(), Backend::Any].into_iter().filter_map(|backend| REGISTRY.get(&(id, backend)));
-        let registered =
-            defs.flatten().map(|def| (def.backend.clone(), def.name, def.try_prepare(&**op, site)));
+        let defs = [backend.clone(), Backend::Any]
+            .into_iter()
+            .flat_map(|backend| registered(id, backend, site.context));
+        let registered = defs.map(|def| (def.backend.clone(), def.name, def.try_prepare(&**op, site)));
         let offered = site.context.device().and_then(|device| device.driver().kernel(op, site));
         for (backend, name, outcome) in
             registered.chain(offered.map(|(name, outcome)| (backend.clone(), name, outcome)))

@@ -28,16 +28,3 @@ pub trait Status: Copy {
         Err(Error::new(self.kind(), format!("{call} returned {} ({})", self.code(), self.meaning())))
     }
 }
-
-/// A string that a library owns, or `otherwise` if it gave none.
-///
-/// # Safety
-/// `text` must be null or a C string.
-#[cfg(any(feature = "cuda", feature = "xpu"))]
-pub(crate) unsafe fn foreign_text(text: *const std::ffi::c_char, otherwise: &str) -> String {
-    if text.is_null() {
-        return otherwise.to_owned();
-    }
-    // SAFETY: the caller vouches for it.
-    unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy().into_owned()
-}

@@ -41,6 +41,12 @@ impl<const N: usize> Walk<N> {
         Self { axes }
     }
 
+    /// The extent and the strides of each axis, outermost first.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn axes(&self) -> &[(usize, [isize; N])] {
+        &self.axes
+    }
+
     /// Removes the innermost axis, for the caller to loop over: its extent and strides.
     pub(crate) fn pop(&mut self) -> (usize, [isize; N]) {
         self.axes.pop().unwrap_or((1, [0; N]))
@@ -107,4 +113,15 @@ pub(crate) fn copy(
     };
     copy(source.bytes()?, first, Walk::new(dims, [strides]), target.bytes_mut()?);
     Ok(())
+}
+
+/// An operator whose result is its first operand, read by strides.
+pub(crate) trait Gather {
+    /// The first element that is read, and the extents and strides from there.
+    fn source(&self, inputs: &[&DenseTensor], result: &[usize]) -> Result<(usize, Dims, Strides)>;
+
+    fn gather(&self, inputs: &[&DenseTensor], out: &mut DenseTensor) -> Result<()> {
+        let (first, dims, strides) = self.source(inputs, out.dims())?;
+        copy(inputs[0], first, &dims, &strides, out)
+    }
 }

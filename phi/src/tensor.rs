@@ -87,7 +87,7 @@ impl DenseTensor {
         Self::within(arena, offset, dtype, dims, true)
     }
 
-    fn within(
+    pub(crate) fn within(
         holder: Arc<Allocation>,
         offset: usize,
         dtype: DType,
@@ -179,13 +179,18 @@ impl DenseTensor {
     /// Whether [`Self::bytes_mut`] is allowed.
     pub fn is_writable(&mut self) -> bool {
         let planned = self.planned;
-        self.holder
-            .as_mut()
-            .is_some_and(|holder| holder.is_writable() && (planned || Arc::get_mut(holder).is_some()))
+        self.holder.as_mut().is_some_and(|holder| {
+            holder.is_writable() && (planned || holder.is_shared() || Arc::get_mut(holder).is_some())
+        })
     }
 
-    pub(crate) fn holder(&self) -> Result<&Allocation> {
-        self.holder.as_deref().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))
+    /// Whether other processes may have its memory. Then it is written in place, and so are its clones.
+    pub fn is_shared(&self) -> bool {
+        self.holder.as_ref().is_some_and(|holder| holder.is_shared())
+    }
+
+    pub(crate) fn holder(&self) -> Result<&Arc<Allocation>> {
+        self.holder.as_ref().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))
     }
 
     /// The address of the first element, at [`Self::place`].

@@ -8,10 +8,22 @@ use pyo3::prelude::*;
 use crate::place::Place;
 use crate::raise;
 
-/// The places that can be used, the CPU first. The first call loads the device plugins.
+/// The places that can be used, the CPU first. The first call loads the devices' libraries.
 #[pyfunction]
 pub(crate) fn places(py: Python<'_>) -> Vec<Place> {
     py.detach(device::places).into_iter().map(Place).collect()
+}
+
+/// This thread's current device of a kind, such as "gpu". Other libraries in the process share that notion.
+#[pyfunction]
+pub(crate) fn current_place(py: Python<'_>, kind: Place) -> PyResult<Place> {
+    py.detach(|| device::current(&kind.0)).map(Place).map_err(raise)
+}
+
+/// Makes an accelerator this thread's current device of its kind.
+#[pyfunction]
+pub(crate) fn set_current_place(py: Python<'_>, place: Place) -> PyResult<()> {
+    py.detach(|| device::set_current(&place.0)).map_err(raise)
 }
 
 /// Waits for all the work that is queued at a place.
@@ -40,14 +52,17 @@ pub(crate) fn current_stream(py: Python<'_>, place: Place) -> PyResult<Stream> {
 }
 
 /// A queue of work on an accelerator. As in Paddle, a `priority` of 1 is high and 2 is normal.
-#[pyclass(frozen, module = "oarlock.core")]
+#[pyclass(frozen, subclass, module = "oarlock.core")]
 pub(crate) struct Stream(pub device::Stream);
 
 #[pymethods]
 impl Stream {
     #[new]
-    #[pyo3(signature = (device, priority = 2))]
-    fn new(py: Python<'_>, device: Place, priority: i64) -> PyResult<Self> {
+    #[pyo3(signature = (device, priority = 2, *, _current = false))]
+    fn new(py: Python<'_>, device: Place, priority: i64, _current: bool) -> PyResult<Self> {
+        if _current {
+            return current_stream(py, device);
+        }
         let priority = match priority {
             1 => Priority::High,
             2 => Priority::Normal,

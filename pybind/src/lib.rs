@@ -6,6 +6,8 @@ mod distributed;
 mod model;
 mod pair;
 mod place;
+#[cfg(target_os = "linux")]
+mod sharing;
 mod tensor;
 
 use std::ffi::OsString;
@@ -32,7 +34,10 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        device::{Event, Stream, current_stream, empty_cache, memory_stats, places, synchronize},
+        device::{
+            Event, Stream, current_place, current_stream, empty_cache, memory_stats, places,
+            set_current_place, synchronize,
+        },
         distributed::{Group, Task, init},
         main,
         model::{Model, TensorSpec, load},
@@ -40,6 +45,10 @@ mod _native {
         place::spell,
         tensor::Tensor,
     };
+
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use super::sharing::remove_shared_names;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

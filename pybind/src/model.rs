@@ -18,11 +18,11 @@ use crate::{array, raise};
 /// `path` is the program file, its folder, or the prefix given at export. The weights are found beside the
 /// program unless `params` names them. `threads` bounds the threads of a call, and defaults to the cores
 /// that the process may use. With `fallback=False`, an operator that has no kernel on the accelerator is an
-/// error instead of running on the CPU.
+/// error instead of running on the CPU. `tf32=True` lets a GPU trade precision for speed in products.
 #[pyfunction]
 #[pyo3(
-    signature = (path, params = None, place = Place::default(), threads = None, *, fallback = true),
-    text_signature = "(path, params=None, place='cpu', threads=None, *, fallback=True)"
+    signature = (path, params = None, place = Place::default(), threads = None, *, fallback = true, tf32 = false),
+    text_signature = "(path, params=None, place='cpu', threads=None, *, fallback=True, tf32=False)"
 )]
 pub(crate) fn load(
     py: Python<'_>,
@@ -31,8 +31,10 @@ pub(crate) fn load(
     place: Place,
     threads: Option<i64>,
     fallback: bool,
+    tf32: bool,
 ) -> PyResult<Model> {
-    let options = params.into_iter().fold(Options::new().place(place.0).fallback(fallback), Options::params);
+    let options =
+        params.into_iter().fold(Options::new().place(place.0).fallback(fallback).tf32(tf32), Options::params);
     let options = threads.map(|count| count.max(0) as usize).into_iter().fold(options, Options::threads);
     py.detach(|| fluid::Model::load(path, &options)).map(Model).map_err(raise)
 }

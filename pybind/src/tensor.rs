@@ -11,9 +11,13 @@ use pyo3::types::PyTuple;
 
 use crate::device::Stream;
 use crate::place::Place;
+#[cfg(target_os = "linux")]
+use crate::sharing;
 use crate::{array, raise};
 
 /// A copy of an array at a place. `Model.run` takes one where it takes an array.
+///
+/// multiprocessing sends it as the same memory, so that each side sees what the other writes. Pickle copies it.
 #[pyclass(frozen, weakref, module = "oarlock")]
 pub(crate) struct Tensor(Mutex<fluid::Tensor>);
 
@@ -26,6 +30,24 @@ impl From<fluid::Tensor> for Tensor {
 impl Tensor {
     fn lock(&self, py: Python<'_>) -> MutexGuard<'_, fluid::Tensor> {
         self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets `work` change it, while other Python threads run.
+    fn update<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut fluid::Tensor) -> fluid::Result<T> + Send,
+    ) -> PyResult<T> {
+        let tensor = &mut *self.lock(py);
+        py.detach(|| work(tensor)).map_err(raise)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn opened(
+        py: Python<'_>,
+        open: impl FnOnce() -> fluid::Result<phi::DenseTensor> + Send,
+    ) -> PyResult<Self> {
+        py.detach(open).map(|tensor| fluid::Tensor::from_dense(tensor).into()).map_err(raise)
     }
 
     /// The elements of a `Tensor`, or those of anything like an array, read in place.
@@ -76,9 +98,11 @@ fn copied(py: Python<'_>, source: &fluid::Tensor, place: &fluid::Place) -> PyRes
 #[pymethods]
 impl Tensor {
     #[new]
-    #[pyo3(signature = (array, place = Place::default()), text_signature = "(array, place='cpu')")]
-    fn new(py: Python<'_>, array: &Bound<'_, PyAny>, place: Place) -> PyResult<Self> {
-        copied(py, &Self::borrow_any("array", array)?, &place.0).map(Self::from)
+    #[pyo3(signature = (array = None, place = Place::default()), text_signature = "(array=None, place='cpu')")]
+    fn new(py: Python<'_>, array: Option<&Bound<'_, PyAny>>, place: Place) -> PyResult<Self> {
+        let empty = || fluid::Tensor::zeros(DType::F32, &[0]).map_err(raise);
+        copied(py, &array.map_or_else(empty, |array| Self::borrow_any("array", array))?, &place.0)
+            .map(Self::from)
     }
 
     /// Where the elements are.
@@ -121,8 +145,103 @@ impl Tensor {
     fn copy_from(&self, py: Python<'_>, array: &Bound<'_, PyAny>, stream: Option<&Stream>) -> PyResult<()> {
         let source =
             if stream.is_some() { Self::owned("array", array) } else { Self::borrow_any("array", array) }?;
-        let (target, stream) = (&mut *self.lock(py), stream.map(|stream| &stream.0));
-        py.detach(|| target.copy_from(&source, stream)).map_err(raise)
+        let stream = stream.map(|stream| &stream.0);
+        self.update(py, |target| target.copy_from(&source, stream))
+    }
+
+    /// Paddle's LoD: levels of offsets that divide the first axis into sequences, outermost first.
+    fn lod(&self, py: Python<'_>) -> phi::Lod {
+        self.lock(py).lod().to_vec()
+    }
+
+    /// Sets the LoD. Each level rises from 0 to the number of items in the level below.
+    fn set_lod(&self, py: Python<'_>, lod: phi::Lod) -> PyResult<()> {
+        self.update(py, |tensor| tensor.clone().with_lod(lod).map(|changed| *tensor = changed))
+    }
+
+    /// Whether other processes may have its memory.
+    #[getter]
+    fn is_shared(&self, py: Python<'_>) -> bool {
+        self.lock(py).as_dense().is_shared()
+    }
+
+    /// A ticket with which another process can `open_shared` the same memory. It keeps the memory until it is
+    /// opened. The processes must take turns: none may write the elements while another uses them.
+    #[cfg(target_os = "linux")]
+    fn share(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        // SAFETY: see the comment of the module `sharing`.
+        self.update(py, |tensor| unsafe { tensor.share() })
+    }
+
+    /// The tensor of a ticket from `share`.
+    #[cfg(target_os = "linux")]
+    #[staticmethod]
+    fn open_shared(py: Python<'_>, ticket: &[u8]) -> PyResult<Self> {
+        // SAFETY: as above.
+        py.detach(|| unsafe { fluid::Tensor::open_shared(ticket) }).map(Self::from).map_err(raise)
+    }
+
+    /// Shares a GPU's tensor as (handle, offset, size, dtype, dims, lod, device).
+    #[cfg(target_os = "linux")]
+    fn _share_cuda(&self, py: Python<'_>) -> PyResult<sharing::DeviceTuple> {
+        self.update(py, |tensor| sharing::export_device(tensor.as_dense_mut(), fluid::Place::Gpu))
+    }
+
+    /// Like `_share_cuda`, for an XPU.
+    #[cfg(target_os = "linux")]
+    fn _share_xpu(&self, py: Python<'_>) -> PyResult<sharing::DeviceTuple> {
+        self.update(py, |tensor| sharing::export_device(tensor.as_dense_mut(), fluid::Place::Xpu))
+    }
+
+    /// Shares a host tensor as (name, descriptor, size, dtype, dims, lod, use_file_descriptor).
+    #[cfg(target_os = "linux")]
+    #[pyo3(signature = (use_file_descriptor = false))]
+    fn _share_filename(&self, py: Python<'_>, use_file_descriptor: bool) -> PyResult<sharing::FileTuple> {
+        py.import("oarlock._sharing")?.call_method0("remove_names_at_exit")?;
+        self.update(py, |tensor| sharing::export_file(tensor.as_dense_mut(), use_file_descriptor))
+    }
+
+    /// Opens the tuple of `_share_cuda`.
+    #[cfg(target_os = "linux")]
+    #[staticmethod]
+    fn _new_shared_cuda(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let fields = sharing::fields(fields, 7)?;
+        Self::opened(py, || sharing::import_device(fields, fluid::Place::Gpu))
+    }
+
+    /// Opens the tuple of `_share_xpu`.
+    #[cfg(target_os = "linux")]
+    #[staticmethod]
+    fn _new_shared_xpu(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let fields = sharing::fields(fields, 7)?;
+        Self::opened(py, || sharing::import_device(fields, fluid::Place::Xpu))
+    }
+
+    /// Opens the tuple of `_share_filename`. A descriptor in it remains the caller's to close.
+    #[cfg(target_os = "linux")]
+    #[staticmethod]
+    fn _new_shared_filename(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let fields = sharing::fields(fields, 7)?;
+        Self::opened(py, || sharing::import_file(fields))
+    }
+
+    /// Becomes a view of an imported tensor's memory, as (size, dtype, dims, lod, device) describes.
+    #[cfg(target_os = "linux")]
+    fn _share_buffer_with(&self, py: Python<'_>, source: &Self, fields: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (fields, source) = (sharing::fields(fields, 5)?, source.lock(py).clone());
+        self.update(py, |tensor| {
+            sharing::over_buffer(source.as_dense(), fields).map(|view| *tensor.as_dense_mut() = view)
+        })
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, tensor) = (this.py(), this.get());
+        (this.get_type(), (tensor.numpy(py)?, tensor.place(py).0.to_string()), tensor.lod(py))
+            .into_pyobject(py)
+    }
+
+    fn __setstate__(&self, py: Python<'_>, lod: phi::Lod) -> PyResult<()> {
+        self.set_lod(py, lod)
     }
 
     #[pyo3(signature = (dtype = None, copy = None))]

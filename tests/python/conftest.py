@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 DIGITS = ROOT / "examples/digits"
+INSTALLED = Path(sys.executable).with_name("oarlock")
+OARLOCK = [INSTALLED] if INSTALLED.exists() else [sys.executable, "-m", "oarlock"]
 
 
 def arrays(path):
@@ -53,7 +55,7 @@ def command(tmp_path):
     """Runs the installed command in an empty folder. Returns its output, or its errors if it should fail."""
 
     def run(*args, status=0, env=None):
-        line = [Path(sys.executable).with_name("oarlock"), *map(str, args)]
+        line = [*OARLOCK, *map(str, args)]
         done = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == status, done.stderr
         assert (done.stdout if status else done.stderr) == ""
@@ -100,9 +102,49 @@ def sim():
     assert sim.in_use() == before
 
 
-@pytest.fixture(params=["cpu", "sim"])
+class StandIn:
+    """The settings and counters of the stand-ins for CUDA and XPU in this process."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL(from_xtask("XPU_SDK_ROOT").parent / "libstand_in.so")
+        self.library.stand_in_get.restype = ctypes.c_int64
+        self.originals = {}
+
+    def __getitem__(self, name):
+        return self.library.stand_in_get(name.encode())
+
+    def __setitem__(self, name, value):
+        self.originals.setdefault(name, self[name])
+        self.library.stand_in_set(name.encode(), ctypes.c_int64(value))
+
+
+@pytest.fixture
+def stand_in():
+    """Also checks that the test breaks none of the vendors' rules."""
+    if from_xtask("OARLOCK_TEST_GPU").name != "stand-in":
+        pytest.skip("it needs the stand-ins")
+    stand_in = StandIn()
+    violations = stand_in["violations"]
+    yield stand_in
+    for name, value in stand_in.originals.items():
+        stand_in[name] = value
+    assert stand_in["violations"] == violations
+
+
+def require(kind, request):
+    if kind == "sim":
+        request.getfixturevalue("sim").configure("lazy,poison")
+    elif kind == "xpu" or (kind == "gpu" and from_xtask("OARLOCK_TEST_GPU").name == "stand-in"):
+        request.getfixturevalue("stand_in")
+    return kind
+
+
+@pytest.fixture(params=["cpu", "sim", "gpu", "xpu"])
 def place(request):
     """Without an index, so that each rank of a job takes a device of its own."""
-    if request.param == "sim":
-        request.getfixturevalue("sim").configure("lazy,poison")
-    return request.param
+    return require(request.param, request)
+
+
+def need_devices(kind, count):
+    if kind == "gpu" and f"gpu:{count - 1}" not in oarlock.core.places():
+        pytest.skip(f"it needs {count} GPUs")

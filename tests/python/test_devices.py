@@ -161,7 +161,7 @@ def test_a_failing_kernel(sim, images, settings, blame):
 
 
 def test_an_absent_place_lists_the_others(sim):
-    with pytest.raises(oarlock.UnavailableError, match=r"no place sim:4.*cpu, sim:0, sim:1, sim:2, sim:3"):
+    with pytest.raises(oarlock.UnavailableError, match=r"no place sim:4.*cpu, .*sim:0, sim:1, sim:2, sim:3"):
         oarlock.load(DIGITS, place="sim:4")
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import oarlock
 import pytest
-from conftest import from_xtask
+from conftest import OARLOCK, from_xtask, need_devices
 
 RANKS = Path(__file__).with_name("ranks")
-OARLOCK = Path(sys.executable).with_name("oarlock")
 PRELUDE = "import os, time, numpy as np, oarlock; group = oarlock.distributed.init()\n"
 NAMESPACE = ["unshare", "--map-root-user", "--net"]
 
@@ -26,7 +25,7 @@ def run(*line, status=0, **variables):
 
 
 def launch(ranks, *python_args, **options):
-    return run(OARLOCK, "launch", "-n", ranks, "--", sys.executable, *python_args, **options)
+    return run(*OARLOCK, "launch", "-n", ranks, "--", sys.executable, *python_args, **options)
 
 
 def need_namespaces():
@@ -37,6 +36,7 @@ def need_namespaces():
 @pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_collectives_over_shared_memory(script, ranks, place):
+    need_devices(place, ranks)
     lines = sorted(launch(ranks, RANKS / script, place).splitlines())
     assert lines == [f"[rank {rank}] checked over shared memory" for rank in range(ranks)]
 
@@ -55,6 +55,7 @@ def mpiexec(request, monkeypatch):
 
 @pytest.mark.parametrize("script", ["collectives.py", "operators.py"])
 def test_collectives_over_mpi(script, mpiexec, place):
+    need_devices(place, 3)
     assert run(*mpiexec, "-n", 3, sys.executable, RANKS / script, place).count("MPI") == 3
 
 
@@ -100,7 +101,7 @@ def test_a_rank_that_leaves_disagrees_or_stalls_is_named(rank_1_does, rank_0_see
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_no_rank_outlives_its_launcher(how):
     script = PRELUDE + "print(os.getpid()); time.sleep(60)"
-    line = [OARLOCK, "launch", "-n", "2", "--", sys.executable, "-c", script]
+    line = [*OARLOCK, "launch", "-n", "2", "--", sys.executable, "-c", script]
     before = set(os.listdir("/dev/shm"))
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as launcher:
         programs = [Path(f"/proc/{int(launcher.stdout.readline().split()[-1])}/exe") for _ in range(2)]

@@ -8,7 +8,7 @@ use clap::Subcommand;
 
 use crate::build::wheel;
 use crate::shell::{Run, cargo, target};
-use crate::venv::{PADDLE_2, PEERS};
+use crate::venv::{DEVELOPMENT, PADDLE_2, PEERS};
 
 /// Measure speed
 #[derive(Subcommand)]
@@ -21,6 +21,8 @@ pub enum Bench {
     },
     /// Time all-reduce over shared memory beside MPICH and Open MPI
     AllReduce,
+    /// Time passing a shared tensor to another process, beside passing an array
+    Sharing,
     /// Time whole models beside Paddle Inference, ONNX Runtime and OpenVINO
     #[command(disable_help_flag = true)]
     Peers {
@@ -57,12 +59,20 @@ impl Bench {
                     .args(launchers)
                     .run()
             }
+            Self::Sharing => script("bench/sharing.py"),
             Self::Peers { args } => {
                 let (models, peers) = (target().join("bench-models"), PEERS.install()?);
                 PADDLE_2.install()?.python().arg("bench/prepare.py").arg(&models).run()?;
-                peers.install_wheel(&wheel("all", true, &target().join("wheels"))?)?;
+                peers.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
                 peers.python().arg("bench/compare.py").arg(&models).args(args).run()
             }
         }
     }
+}
+
+/// Runs a benchmark that needs only the wheel.
+fn script(path: &str) -> Result<()> {
+    let venv = DEVELOPMENT.install()?;
+    venv.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
+    venv.python().arg(path).run()
 }

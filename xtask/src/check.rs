@@ -1,14 +1,15 @@
 //! Tests and linters.
 
-use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Result, bail};
-use build_support::{Tool, find_libclang};
+use build_support::{Backend, Tool, find_libclang};
+use clap::Args;
 
-use crate::build::wheel;
+use crate::build::wheel_with;
 use crate::shell::{Run, cargo, target};
-use crate::stand_ins;
-use crate::venv::{DEVELOPMENT, LINTERS, PADDLE_2, PADDLE_3};
+use crate::stand_ins::{self, Variables};
+use crate::venv::{DEVELOPMENT, LINTERS, NVRTC, PADDLE_2, PADDLE_3};
 
 /// The parts of a task that lacked a system tool.
 #[derive(Default)]
@@ -25,11 +26,9 @@ impl Skips {
         Ok(false)
     }
 
-    fn allow_plugins(&mut self, part: &str) -> Result<bool> {
-        self.allow(
-            part,
-            if cfg!(target_os = "linux") { Tool::CXX.find() } else { Err("they need Linux".into()) },
-        )
+    fn allow_devices(&mut self, part: &str) -> Result<bool> {
+        let has_linux = if cfg!(target_os = "linux") { Ok(()) } else { Err("they need Linux".into()) };
+        self.allow(part, has_linux.and(Tool::CXX.find()).and(Tool::CMAKE.find()).and(find_libclang()))
     }
 
     fn report(self) {
@@ -37,30 +36,48 @@ impl Skips {
     }
 }
 
-/// Cargo's arguments for every package that can be built.
-fn packages(has_plugins: bool) -> &'static [&'static str] {
-    if has_plugins {
-        &["--workspace", "--all-features"]
-    } else {
-        &["--workspace", "--exclude", "oarlock-sim"]
+/// A Cargo command on every package that can be built.
+fn on_workspace(task: &str, has_devices: bool, variables: &Variables) -> Command {
+    let mut command = cargo();
+    command.args([task, "--workspace"]).envs(variables.clone());
+    command.args(if has_devices { &["--all-features"][..] } else { &["--exclude", "oarlock-sim"] });
+    command
+}
+
+/// Run all tests, Rust and Python, with stand-ins for the devices
+#[derive(Args)]
+pub struct Test {
+    /// Run this backend's tests on real hardware instead
+    #[arg(long, value_parser = ["cuda"])]
+    backend: Option<String>,
+}
+
+impl Test {
+    pub fn run(self) -> Result<()> {
+        if self.backend.is_some() { crate::gpu::test() } else { test() }
     }
 }
 
-pub fn test() -> Result<()> {
+fn test() -> Result<()> {
     let mut skips = Skips::default();
     let has_python = skips.allow("the Python tests", Tool::PYTHON.find())?;
-    let has_plugins = skips.allow_plugins("the tests of device plugins")?;
-    let mut variables = if has_plugins { stand_ins::build()? } else { Vec::new() };
-    let mut headers = Vec::<(&str, PathBuf)>::new();
+    let has_devices = skips.allow_devices("the tests of devices")?;
+    let mut variables = Variables::new();
+    if has_devices {
+        variables =
+            [stand_ins::plugin()?, stand_ins::vendors()?, vec![("OARLOCK_TEST_GPU", "stand-in".into())]]
+                .concat();
+    }
     let has_wheels =
         if cfg!(target_arch = "x86_64") { Ok(()) } else { Err("they use its x86-64 wheels".into()) };
-    if has_python && has_plugins && skips.allow("the tests beside Paddle", has_wheels)? {
+    if has_python && has_devices && skips.allow("the tests beside Paddle", has_wheels)? {
         let (paddle2, paddle3) = (PADDLE_2.install()?, PADDLE_3.install()?);
-        headers = vec![
-            ("PADDLE2_INCLUDE", paddle2.paddle_include()?),
-            ("PADDLE3_INCLUDE", paddle3.paddle_include()?),
-        ];
-        variables.push(("PADDLE3_PYTHON", paddle3.interpreter()));
+        variables.extend([
+            ("PADDLE2_INCLUDE", paddle2.site_packages()?.join("paddle/include")),
+            ("PADDLE3_INCLUDE", paddle3.site_packages()?.join("paddle/include")),
+            ("PADDLE2_PYTHON", paddle2.interpreter()),
+            ("PADDLE3_PYTHON", paddle3.interpreter()),
+        ]);
     }
     for mpi in [Tool::MPICH, Tool::OPEN_MPI] {
         let launcher = Tool::IP.find().and(mpi.find());
@@ -68,32 +85,48 @@ pub fn test() -> Result<()> {
             variables.extend(launcher.map(|path| (mpi.variable, path)));
         }
     }
-    // With these settings a missing event or hold on a buffer gives a wrong answer every time.
-    let mut rust = cargo();
-    rust.env("OARLOCK_SIM", "lazy,poison");
-    if !headers.is_empty() && skips.allow("the check of the plugin interface's layout", find_libclang())? {
-        rust.envs(headers.clone());
+    let rust = || {
+        let mut rust = on_workspace("test", has_devices, &variables);
+        // With these settings a missing event or hold on a buffer gives a wrong answer every time.
+        rust.args(["--exclude", "oarlock-pybind"]).env("OARLOCK_SIM", "lazy,poison");
+        rust
+    };
+    rust().run()?;
+    if has_devices {
+        rust().args(["--test", "kernels", "gpu::"]).env("OARLOCK_CUDA_WITHOUT", "cublaslt,cudnn").run()?;
     }
-    rust.arg("test")
-        .args(packages(has_plugins))
-        .args(["--exclude", "oarlock-pybind"])
-        .envs(variables.clone())
-        .run()?;
+    if has_devices && has_python {
+        let nvrtc = NVRTC.install()?.site_packages()?.join("nvidia/cuda_nvrtc/lib");
+        let mut compile = rust();
+        compile.args(["--test", "kernels", "gpu::every_kernel_compiles"]).env("OARLOCK_CUDA_PATH", nvrtc);
+        compile.env("OARLOCK_TEST_ARCHITECTURES", "80,90").run()?;
+    }
     if has_python {
         // A debug build, since it verifies the IR after each pass and checks arithmetic for overflow.
-        let (venv, backends) = (DEVELOPMENT.install()?, if has_plugins { "all" } else { "cpu" });
-        venv.install_wheel(&wheel(backends, false, &target().join("debug/wheels"))?)?;
-        venv.module("pytest").env_remove("CUSTOM_DEVICE_ROOT").envs(variables).envs(headers).run()?;
+        let (venv, backends) = (DEVELOPMENT.install()?, if has_devices { "all" } else { "cpu" });
+        venv.install_wheel(&wheel_with(backends, false, &target().join("debug/wheels"), &variables)?)?;
+        venv.module("pytest").env_remove("CUSTOM_DEVICE_ROOT").envs(variables).run()?;
     }
     skips.report();
     Ok(())
 }
 
 pub fn lint() -> Result<()> {
+    const STRICT: [&str; 3] = ["--", "--deny", "warnings"];
     let mut skips = Skips::default();
     cargo().args(["fmt", "--all", "--check"]).run()?;
-    let packages = packages(skips.allow_plugins("clippy on the plugin host")?);
-    cargo().arg("clippy").args(packages).args(["--all-targets", "--", "--deny", "warnings"]).run()?;
+    let has_devices = skips.allow_devices("clippy on the backends")?;
+    let variables = if has_devices { stand_ins::vendors()? } else { Vec::new() };
+    on_workspace("clippy", has_devices, &variables).arg("--all-targets").args(STRICT).run()?;
+    // Only phi has code that depends on the backend.
+    for backend in Backend::ALL.iter().filter(|_| has_devices) {
+        let features = backend.feature.unwrap_or_default();
+        cargo()
+            .args(["clippy", "--package", "oarlock-phi", "--features", features])
+            .args(STRICT)
+            .envs(variables.clone())
+            .run()?;
+    }
     if skips.allow("ruff and mypy", Tool::PYTHON.find())? {
         let venv = LINTERS.install()?;
         venv.module("ruff").arg("check").run()?;

@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod check;
 mod fixtures;
+mod gpu;
 mod shell;
 mod stand_ins;
 mod venv;
@@ -18,11 +19,11 @@ use clap::Parser;
 enum Task {
     Build(build::Build),
     Wheel(build::Wheel),
-    /// Run all tests, Rust and Python
-    Test,
+    Test(check::Test),
+    Pack(gpu::Pack),
     /// Run rustfmt, clippy, ruff and mypy
     Lint,
-    /// Build the sim plugin, and print the `export` lines that make it visible
+    /// Build the sim plugin and the stand-ins for CUDA and XPU, and print the `export` lines that make them visible
     StandIns,
     Fixtures(fixtures::Fixtures),
     #[command(subcommand)]
@@ -33,7 +34,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Build(task) => task.run(),
         Task::Wheel(task) => task.run(),
-        Task::Test => check::test(),
+        Task::Test(task) => task.run(),
+        Task::Pack(task) => task.run(),
         Task::Lint => check::lint(),
         Task::StandIns => stand_ins::print_exports(),
         Task::Fixtures(task) => task.run(),

@@ -10,7 +10,7 @@ use crate::shell::{Run, command, target};
 
 pub struct Requirements {
     name: &'static str,
-    packages: &'static [&'static str],
+    pub packages: &'static [&'static str],
 }
 
 pub const DEVELOPMENT: Requirements =
@@ -28,6 +28,19 @@ pub const PADDLE_3: Requirements = Requirements {
 pub const PEERS: Requirements = Requirements {
     name: "peers",
     packages: &["paddlepaddle==3.3.1", "onnxruntime", "openvino", "setuptools", "packaging"],
+};
+
+pub const NVRTC: Requirements = Requirements { name: "nvrtc", packages: &["nvidia-cuda-nvrtc-cu12~=12.9"] };
+pub const CUDA: Requirements = Requirements {
+    name: "cuda",
+    packages: &[
+        "numpy",
+        "pytest",
+        "nvidia-cuda-nvrtc-cu12",
+        "nvidia-cublas-cu12",
+        "nvidia-cudnn-cu12>=9,<10",
+        "nvidia-nccl-cu12",
+    ],
 };
 
 pub struct Venv(PathBuf);
@@ -64,13 +77,12 @@ impl Venv {
         python
     }
 
-    /// The folder of C++ headers in its Paddle.
-    pub fn paddle_include(&self) -> Result<PathBuf> {
+    pub fn site_packages(&self) -> Result<PathBuf> {
         let output = self
             .python()
             .args(["-c", "import sysconfig; print(sysconfig.get_path('platlib'), end='')"])
             .output()?;
-        Ok(PathBuf::from(String::from_utf8(output.stdout)?).join("paddle/include"))
+        Ok(PathBuf::from(String::from_utf8(output.stdout)?))
     }
 
     pub fn install_wheel(&self, wheel: &Path) -> Result<()> {

@@ -27,12 +27,18 @@ pub(crate) struct ModelArgs {
     /// Fail if an operator has no kernel on the accelerator, instead of running it on the CPU
     #[arg(long)]
     no_fallback: bool,
+    /// Let a GPU trade precision for speed in float32 products
+    #[arg(long)]
+    tf32: bool,
 }
 
 impl ModelArgs {
     pub fn options(&self) -> Options {
-        let options =
-            Options::new().place(self.place.clone()).optimize(!self.no_optimize).fallback(!self.no_fallback);
+        let options = Options::new()
+            .place(self.place.clone())
+            .optimize(!self.no_optimize)
+            .fallback(!self.no_fallback)
+            .tf32(self.tf32);
         self.params.iter().fold(options, Options::params)
     }
 }

@@ -11,7 +11,7 @@ pub(crate) fn execute() -> Result<String> {
         (*pool.get(&Place::Cpu)?.cpu(), Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>());
     let describe = |place: &Place| match pool.get(place).map(|context| context.device()) {
         Ok(None) => format!("{} threads, using {} (of {})", cpu.threads(), cpu.isa(), all.join(", ")),
-        Ok(Some(device)) => device.driver().description(),
+        Ok(Some(device)) => device.description(),
         Err(error) => format!("cannot start: {}", error.message()),
     };
     let found = pool.places().into_iter().map(|place| row![place, describe(&place)]);

@@ -42,7 +42,9 @@ impl<'a> Call<'a> {
         let (keeps_outputs, spans) = (request.keeps_outputs, request.profile.is_some().then(Vec::new));
         let mut call = Self { executor, workspace, slots, keeps_outputs, is_lockstep, spans };
         let launched = (0..executor.schedule.stages.len()).try_for_each(|stage| call.stage(stage));
-        launched.and(call.workspace.synchronize().map_err(Failure::Queued))?;
+        let finished = call.workspace.synchronize().map_err(Failure::Queued);
+        // A launch may fail only because something that was queued before it has.
+        if is_lockstep { launched.and(finished) } else { finished.and(launched) }?;
 
         if let Some(profile) = &mut request.profile {
             for (span, moments) in call.spans.into_iter().flatten() {

@@ -4,6 +4,7 @@
 //! dead code as it goes, so that a rule never has to look past either.
 
 mod affine;
+mod chain;
 mod common;
 mod fuse;
 mod layout;
@@ -28,7 +29,8 @@ pub(crate) struct Pass {
     run: fn(&mut Graph, &Target) -> Result<()>,
 }
 
-/// Layouts and epilogues are the CPU's, so those passes come after placement and leave the rest alone.
+/// A placed node keeps its kernel. So an accelerator that takes epilogues gets them before placement, and the
+/// CPU's passes come after it.
 pub(crate) const PIPELINE: &[Pass] = &[
     Pass { name: "simplify", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES]) },
     Pass { name: "cse", is_optional: true, run: |graph, _| common::merge_common_subexpressions(graph) },
@@ -37,7 +39,15 @@ pub(crate) const PIPELINE: &[Pass] = &[
         is_optional: true,
         run: |graph, _| sweep(graph, &[simplify::RULES, affine::RULES]),
     },
+    Pass {
+        name: "epilogue",
+        is_optional: true,
+        run: |graph, target| {
+            if chain::can_fuse(target) { sweep(graph, &[simplify::RULES, fuse::RULES]) } else { Ok(()) }
+        },
+    },
     Pass { name: "place", is_optional: false, run: placement::place },
+    Pass { name: "chain", is_optional: true, run: chain::join },
     Pass { name: "layout", is_optional: true, run: |graph, _| layout::choose(graph) },
     Pass { name: "fuse", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES]) },
     Pass { name: "order", is_optional: true, run: placement::order },

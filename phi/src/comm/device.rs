@@ -66,7 +66,12 @@ impl Launch<'_> {
     pub unsafe fn queue(&self, device: &Device, communicator: &dyn Communicator) -> Result<()> {
         let ([sends, receives], Message { from, to, dtype, .. }) = (self.routes, self.whole);
         let at = |end: *mut c_void, part: &Part| end.wrapping_byte_add(part.1.start * dtype.size());
-        let part = |part: &Part| Message { from: at(from, part), to: at(to, part), count: part.1.len(), ..self.whole };
+        let part = |part: &Part| Message {
+            from: at(from, part),
+            to: at(to, part),
+            count: part.1.len(),
+            ..self.whole
+        };
         // SAFETY: each message lies within the ends that the caller vouches for.
         let queue = |primitive, message| unsafe { communicator.queue(primitive, message) };
         let copy = |Message { from, to, count, stream, .. }: Message| {
@@ -75,7 +80,9 @@ impl Launch<'_> {
             }
             let (ends, bytes) = ((to.cast(), from.cast_const().cast()), count * dtype.size());
             // SAFETY: as above.
-            device.call(|driver, index| unsafe { driver.copy(index, Some(stream), Direction::Within, ends, bytes) })
+            device.call(|driver, index| unsafe {
+                driver.copy(index, Some(stream), Direction::Within, ends, bytes)
+            })
         };
         let Some(first) = sends.first().or(receives.first()) else { return Ok(()) };
         let first = Message { to, ..part(first) };
@@ -99,7 +106,8 @@ impl Launch<'_> {
                     .map(|parts| parts.iter().filter(|part| part.0 != self.rank && !part.1.is_empty()));
                 communicator.start_group()?;
                 let sent = sends.try_for_each(|send| queue(Primitive::Send(send.0), part(send)));
-                let received = receives.try_for_each(|receive| queue(Primitive::Receive(receive.0), part(receive)));
+                let received =
+                    receives.try_for_each(|receive| queue(Primitive::Receive(receive.0), part(receive)));
                 sent.and(received).and(communicator.end_group())
             }
         }

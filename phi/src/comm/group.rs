@@ -156,19 +156,18 @@ impl Group {
         };
         let context = self.context(stream.device())?;
         if collective.reduction().is_some_and(|op| !context.communicator.reduces(dtype, op)) {
-return self.run_through_host(collective, input, output, stream);
-}
-let latest = lock(&context.latest);
+            return self.run_through_host(collective, input, output, stream);
+        }
+        let latest = lock(&context.latest);
         self.exchange(collective, dtype, |exchange| exchange.agree(routes.clone()))?;
         stream.wait_event(&latest)?;
         let tensors = [input.or(output.as_deref()), output.as_deref().or(input)];
         let [from, to] = tensors.map(|tensor| tensor.map_or(Ok(std::ptr::null_mut()), DenseTensor::address));
         let whole = Message { from: from?.cast(), to: to?.cast(), count: 0, dtype, stream: stream.handle() };
-let launch = Launch { collective, routes: &routes, rank: self.rank, whole };
+        let launch = Launch { collective, routes: &routes, rank: self.rank, whole };
         // SAFETY: the routes were checked against the tensors, which are on this device and are held below.
-        let launched = stream.device().call(|_, _| unsafe {
-            launch.queue(stream.device(), &*context.communicator)
-        });
+        let launched =
+            stream.device().call(|_, _| unsafe { launch.queue(stream.device(), &*context.communicator) });
         tensors.into_iter().flatten().for_each(|tensor| tensor.record_stream(stream));
         launched.and_then(|()| latest.record(stream))
     }
@@ -181,7 +180,8 @@ let launch = Launch { collective, routes: &routes, rank: self.rank, whole };
         stream: &Stream,
     ) -> Result<()> {
         stream.synchronize()?;
-        let fetch = |tensor: Option<&DenseTensor>| tensor.map(|tensor| tensor.copy_to(&Place::Cpu, None)).transpose();
+        let fetch =
+            |tensor: Option<&DenseTensor>| tensor.map(|tensor| tensor.copy_to(&Place::Cpu, None)).transpose();
         let (input, mut result) = (fetch(input)?, fetch(output.as_deref())?);
         self.run(collective, input.as_ref(), result.as_mut(), None)?;
         output.zip(result).map_or(Ok(()), |(output, result)| copy(output, &result, Some(stream)))

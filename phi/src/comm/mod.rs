@@ -21,7 +21,7 @@ mod tests;
 mod transport;
 
 pub use collective::{Collective, Part, ReduceOp};
+pub use device::{Communicator, Message, Primitive};
 pub use environment::{GROUP_VARIABLE, Membership, default_timeout, local_index, ring, set_ring, world};
 pub use group::Group;
-pub use device::{Communicator, Message, Primitive};
 pub use transport::Transport;

@@ -14,7 +14,7 @@ use super::registration::{self, Registration};
 use super::shim::{Shim, loader_error};
 use super::{elf, kernel, xccl};
 use crate::comm::Communicator;
-use crate::device::{Direction, Driver, Handle, Priority, Timestamp};
+use crate::device::{Direction, Driver, Handle, Memory, Priority, Timestamp};
 use crate::registry::{Offer, Site};
 use crate::{Op, Place, Result};
 
@@ -203,7 +203,7 @@ fn handshake(shim: &Shim, init: InitPlugin) -> Result<(String, Interface, Xccl)>
 }
 
 impl Driver for Plugin {
-    fn description(&self) -> String {
+    fn description(&self, _: u32) -> String {
         let mut names: Vec<_> = self.kernels.iter().map(|kernel| &kernel.name).collect();
         names.sort();
         names.dedup();
@@ -227,7 +227,7 @@ impl Driver for Plugin {
         call!(self, synchronize_device(id(device))).map(drop)
     }
 
-    fn allocate(&self, device: u32, bytes: usize) -> Result<NonNull<u8>> {
+    fn allocate(&self, device: u32, _: Memory, bytes: usize) -> Result<NonNull<u8>> {
         let (mut block, size) = (null_mut::<c_void>(), self.padded(device, bytes)?);
         let status = try_call!(self, device_memory_allocate(id(device), &raw mut block, size))?;
         NonNull::new(block.cast()).filter(|_| status == Some(status::SUCCESS)).ok_or_else(|| {
@@ -239,7 +239,7 @@ impl Driver for Plugin {
         })
     }
 
-    unsafe fn free(&self, device: u32, block: NonNull<u8>, bytes: usize) -> Result<()> {
+    unsafe fn free(&self, device: u32, _: Memory, block: NonNull<u8>, bytes: usize) -> Result<()> {
         let (block, size) = (block.as_ptr().cast::<c_void>(), self.padded(device, bytes)?);
         call!(self, device_memory_deallocate(id(device), block, size)).map(drop)
     }

@@ -42,13 +42,7 @@ impl Library {
         Ok(bytes)
     }
 
-    pub fn join(
-        self,
-        
-        id: &[u8],
-        rank: usize,
-        size: usize,
-    ) -> Result<Box<dyn Communicator>> {
+    pub fn join(self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
         let (mut bytes, mut comm): (_, Comm) = (id.to_vec(), null_mut());
         let mut id = RootId { sz: bytes.len(), data: bytes.as_mut_ptr().cast() };
         call!(self, xccl_comm_init_rank(size, &raw mut id, rank, &raw mut comm))?;
@@ -58,7 +52,7 @@ impl Library {
 
 struct Joined {
     library: Library,
-    
+
     comm: Handle,
     process: u32,
 }

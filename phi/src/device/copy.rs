@@ -61,12 +61,16 @@ fn device_of(tensor: &DenseTensor) -> Result<Option<&'static Device>> {
 }
 
 impl DenseTensor {
+    /// A tensor at a place with this one's type, shape and LoD, and arbitrary contents.
+    pub fn allocate_like(&self, place: &Place) -> Result<Self> {
+        Self::allocate(ContextPool::global().allocator(place)?, self.dtype(), self.dims())?
+            .with_lod(self.lod().to_vec())
+    }
+
     /// A new tensor at a place, filled by [`copy`].
     pub fn copy_to(&self, place: &Place, stream: Option<&Stream>) -> Result<Self> {
-        let mut target =
-            Self::allocate(ContextPool::global().get(place)?.allocator(), self.dtype(), self.dims())?;
-        copy(&mut target, self, stream)?;
-        target.with_lod(self.lod().to_vec())
+        let mut target = self.allocate_like(place)?;
+        copy(&mut target, self, stream).map(|()| target)
     }
 
     /// This tensor if it is at a place, and otherwise [a copy](Self::copy_to) there.

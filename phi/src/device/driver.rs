@@ -1,5 +1,6 @@
 //! The interface that a vendor's runtime is put behind.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -27,26 +28,46 @@ pub enum Direction {
     Within,
 }
 
+/// The memories that a driver allocates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// The device's own.
+    Device,
+    /// The host's, where the device can reach it. Only a GPU's driver is asked for this.
+    Pinned,
+}
+
 /// Memory, streams, events and copies on the devices of one kind.
 ///
 /// `device` is the index of the calling thread's current device, and handles are that device's own, alive
 /// and made by this driver. [`Device`](super::Device), [`Stream`](super::Stream) and
 /// [`Event`](super::Event) see to that; nothing else calls these.
 #[allow(missing_docs)]
-pub trait Driver: Send + Sync {
+pub trait Driver: Any + Send + Sync {
     /// A line for people, such as where the driver came from.
-    fn description(&self) -> String;
+    fn description(&self, device: u32) -> String;
 
     /// Comes once, before a device's first use.
     fn start(&self, device: u32) -> Result<()>;
     fn current(&self) -> Result<u32>;
     fn set_current(&self, device: u32) -> Result<()>;
+
+    /// Makes a device current, and tells what [`Self::leave`] has to put back, if anything.
+    fn enter(&self, device: u32) -> Result<Option<usize>> {
+        let previous = Some(self.current()?).filter(|&current| current != device);
+        previous.map(|previous| self.set_current(device).map(|()| previous as usize)).transpose()
+    }
+
+    fn leave(&self, previous: usize) -> Result<()> {
+        self.set_current(previous as u32)
+    }
+
     fn synchronize_device(&self, device: u32) -> Result<()>;
 
-    fn allocate(&self, device: u32, bytes: usize) -> Result<NonNull<u8>>;
+    fn allocate(&self, device: u32, memory: Memory, bytes: usize) -> Result<NonNull<u8>>;
     /// # Safety
     /// The block must be one that `allocate` gave for `bytes`, and nothing may use it any more.
-    unsafe fn free(&self, device: u32, block: NonNull<u8>, bytes: usize) -> Result<()>;
+    unsafe fn free(&self, device: u32, memory: Memory, block: NonNull<u8>, bytes: usize) -> Result<()>;
 
     /// A driver without priorities ignores it.
     fn create_stream(&self, device: u32, priority: Priority) -> Result<Handle>;
@@ -87,6 +108,25 @@ pub trait Driver: Send + Sync {
         source: (u32, *const u8),
         bytes: usize,
     ) -> Result<bool>;
+
+    /// A handle by which other processes can open a block.
+    ///
+    /// # Safety
+    /// The block must be one that `allocate` gave.
+    unsafe fn export(&self, _device: u32, _block: NonNull<u8>) -> Result<Vec<u8>> {
+        bail!(Unimplemented, "the device cannot share memory")
+    }
+
+    /// Opens another process's block.
+    fn import(&self, _device: u32, _handle: &[u8]) -> Result<NonNull<u8>> {
+        bail!(Unimplemented, "the device cannot share memory")
+    }
+
+    /// # Safety
+    /// The block must be one that `import` gave, and nothing may use it any more.
+    unsafe fn close(&self, _device: u32, _block: NonNull<u8>) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether it has collectives. The next two fail if not.
     fn has_communicator(&self) -> bool;

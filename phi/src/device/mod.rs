@@ -8,7 +8,7 @@ mod usage;
 use std::sync::{Arc, OnceLock};
 
 pub use copy::copy;
-pub use driver::{Direction, Driver, Handle};
+pub use driver::{Direction, Driver, Handle, Memory};
 pub use stream::{Event, Priority, Stream, Timestamp};
 pub(crate) use usage::{Usage, release_finished};
 
@@ -23,20 +23,25 @@ pub struct Device {
     /// The process that found it. A forked child has neither its threads nor its contexts.
     process: u32,
     started: OnceLock<Result<()>>,
-    allocator: OnceLock<Arc<CachingAllocator>>,
+    allocators: [OnceLock<Arc<CachingAllocator>>; 2],
     stream: OnceLock<Result<Stream>>,
 }
 
 impl Device {
     /// A device that has not been touched yet.
     pub fn new(place: Place, driver: &'static dyn Driver) -> Self {
-        let (index, (started, allocator, stream)) = (place.index().unwrap_or(0), Default::default());
-        Self { place, index, driver, process: std::process::id(), started, allocator, stream }
+        let (index, (started, allocators, stream)) = (place.index().unwrap_or(0), Default::default());
+        Self { place, index, driver, process: std::process::id(), started, allocators, stream }
     }
 
     /// The place.
     pub fn place(&self) -> &Place {
         &self.place
+    }
+
+    /// A line about it for people.
+    pub fn description(&self) -> String {
+        self.driver.description(self.index)
     }
 
     /// The vendor's interface.
@@ -46,7 +51,16 @@ impl Device {
 
     /// The allocator of its memory.
     pub fn allocator(&'static self) -> Arc<CachingAllocator> {
-        self.allocator.get_or_init(|| Arc::new(CachingAllocator::new(self))).clone()
+        self.allocator_of(Memory::Device)
+    }
+
+    pub(crate) fn allocator_of(&'static self, memory: Memory) -> Arc<CachingAllocator> {
+        self.allocators[memory as usize].get_or_init(|| Arc::new(CachingAllocator::new(self, memory))).clone()
+    }
+
+    /// Makes this the calling thread's current device of its kind, until another is.
+    pub fn make_current(&self) -> Result<()> {
+        self.guard().map(std::mem::forget)
     }
 
     /// The calculation stream of work outside models, whose calls have their own.
@@ -68,8 +82,7 @@ impl Device {
             PreconditionNotMet,
             "devices were opened before this process was forked: start it with spawn instead"
         );
-        let previous = Some(self.driver.current()?).filter(|&current| current != self.index);
-        previous.map_or(Ok(()), |_| self.driver.set_current(self.index))?;
+        let previous = self.driver.enter(self.index)?;
         Ok(DeviceGuard { device: self, previous, _same_thread: std::marker::PhantomData })
     }
 
@@ -86,13 +99,13 @@ impl Device {
 /// Puts back the device that was current.
 pub struct DeviceGuard<'a> {
     device: &'a Device,
-    previous: Option<u32>,
+    previous: Option<usize>,
     _same_thread: std::marker::PhantomData<*const ()>,
 }
 
 impl Drop for DeviceGuard<'_> {
     fn drop(&mut self) {
         // Every call here sets its own device, so a failure could only affect other code on this thread.
-        let _ = self.previous.map(|previous| self.device.driver.set_current(previous));
+        let _ = self.previous.map(|previous| self.device.driver.leave(previous));
     }
 }

@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use caching::CachingAllocator;
+#[cfg(target_os = "linux")]
+pub(crate) use caching::Loan;
 pub use host::HostAllocator;
 pub use recycler::Recycler;
 
@@ -34,6 +36,8 @@ pub struct Allocation {
     place: Place,
     writable: bool,
     pub(crate) usage: Usage,
+    #[cfg(target_os = "linux")]
+    pub(crate) share: std::sync::OnceLock<crate::share::Share>,
     owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -61,7 +65,16 @@ impl Allocation {
         writable: bool,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self { start, len, place, writable, usage: Usage::default(), owner: Some(Box::new(owner)) }
+        Self {
+            start,
+            len,
+            place,
+            writable,
+            usage: Usage::default(),
+            #[cfg(target_os = "linux")]
+            share: Default::default(),
+            owner: Some(Box::new(owner)),
+        }
     }
 
     /// The address of the first byte, at [`Self::place`].
@@ -77,6 +90,18 @@ impl Allocation {
     /// Where the memory is.
     pub fn place(&self) -> &Place {
         &self.place
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn owner<T: Any>(&self) -> Option<&T> {
+        self.owner.as_ref()?.downcast_ref()
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.share.get().is_some();
+        #[cfg(not(target_os = "linux"))]
+        false
     }
 
     /// Whether its holder may write it.

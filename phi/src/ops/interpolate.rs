@@ -36,6 +36,18 @@ pub(crate) struct Sample {
 }
 
 impl Interpolate {
+    /// The distance in the image between neighbours in the result.
+    pub(crate) fn step(&self, axis: usize, input: &[usize], output: &[usize]) -> f32 {
+        let (from, to) = (self.layout.to_nchw(input)[2 + axis], self.layout.to_nchw(output)[2 + axis]);
+        match self.scale {
+            _ if input == output => 1.0,
+            _ if to == 1 => 0.0,
+            _ if self.align_corners => (from - 1) as f32 / (to - 1) as f32,
+            Some(scale) => 1.0 / scale[axis],
+            None => from as f32 / to as f32,
+        }
+    }
+
     /// Maps positions in the result to the image. It computes in `f32`, so as to round where Paddle does.
     pub(crate) fn sampler(
         &self,
@@ -43,15 +55,8 @@ impl Interpolate {
         input: &[usize],
         output: &[usize],
     ) -> impl Fn(usize) -> Sample + Sync + use<> {
-        let (from, to) = (self.layout.to_nchw(input)[2 + axis], self.layout.to_nchw(output)[2 + axis]);
-        let Self { sampling, align_corners, scale, .. } = *self;
-        let step = match scale {
-            _ if input == output => 1.0,
-            _ if to == 1 => 0.0,
-            _ if align_corners => (from - 1) as f32 / (to - 1) as f32,
-            Some(scale) => 1.0 / scale[axis],
-            None => from as f32 / to as f32,
-        };
+        let (from, step) = (self.layout.to_nchw(input)[2 + axis], self.step(axis, input, output));
+        let Self { sampling, align_corners, .. } = *self;
         move |index| {
             let position = match sampling {
                 Sampling::Nearest if align_corners => (step * index as f32).round(),

@@ -3,6 +3,7 @@
 //! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
 
 mod binary;
+mod chain;
 mod communicate;
 mod compare;
 mod conv;
@@ -29,6 +30,7 @@ use std::fmt::Debug;
 use smallvec::{SmallVec, smallvec};
 
 pub use binary::Binary;
+pub use chain::Chain;
 pub use communicate::{Communicate, Communication};
 pub use compare::Compare;
 pub use conv::{Conv2d, Conv2dTranspose};
@@ -47,6 +49,8 @@ pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
 pub use view::{Flatten, Reshape, Squeeze, Unsqueeze};
 pub use window::{Padding, Window};
+#[cfg(feature = "cuda")]
+pub(crate) use {matmul::Products, pool::Regions};
 pub(crate) use {reduce::along, window::Sweep};
 
 use crate::shape::{MAX_RANK, NoShape, Shape};

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::{Op, PerResult, Role, Shapes, attributes_after_first, one};
 use crate::shape::{self, Dims, PerAxis, Shape, Show};
-use crate::strided;
+use crate::strided::{self, Gather, Strides};
 use crate::{DType, DenseTensor, Fact, Result, Scalar};
 
 /// Axis `i` of the result is axis `self.0[i]` of the operand.
@@ -30,14 +30,13 @@ impl Op for Transpose {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let dims = inputs[0].dims();
-        strided::copy(
-            inputs[0],
-            0,
-            &self.permute(dims),
-            &self.permute(&strided::dense(dims)),
-            &mut outputs[0],
-        )
+        self.gather(inputs, &mut outputs[0])
+    }
+}
+
+impl Gather for Transpose {
+    fn source(&self, inputs: &[&DenseTensor], result: &[usize]) -> Result<(usize, Dims, Strides)> {
+        Ok((0, result.into(), self.permute(&strided::dense(inputs[0].dims()))))
     }
 }
 
@@ -100,6 +99,16 @@ impl Op for Slice {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        self.gather(inputs, &mut outputs[0])
+    }
+
+    fn role(&self, operand: usize) -> Role {
+        attributes_after_first(operand)
+    }
+}
+
+impl Gather for Slice {
+    fn source(&self, inputs: &[&DenseTensor], _: &[usize]) -> Result<(usize, Dims, Strides)> {
         let [starts, ends, steps] = [inputs[1].integers()?, inputs[2].integers()?, inputs[3].integers()?];
         let mut dims = Dims::from_slice(inputs[0].dims());
         let (mut strides, mut first) = (strided::dense(&dims), 0_usize);
@@ -110,11 +119,7 @@ impl Op for Slice {
             dims[axis] = len;
             strides[axis] *= if len > 1 { steps[i] as isize } else { 0 };
         }
-        strided::copy(inputs[0], first, &dims, &strides, &mut outputs[0])
-    }
-
-    fn role(&self, operand: usize) -> Role {
-        attributes_after_first(operand)
+        Ok((first, dims, strides))
     }
 }
 
@@ -152,13 +157,17 @@ impl Op for Expand {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let dims = Dims::from_slice(outputs[0].dims());
-        let strides = strided::broadcast(inputs[0].dims(), dims.len());
-        strided::copy(inputs[0], 0, &dims, &strides, &mut outputs[0])
+        self.gather(inputs, &mut outputs[0])
     }
 
     fn role(&self, operand: usize) -> Role {
         attributes_after_first(operand)
+    }
+}
+
+impl Gather for Expand {
+    fn source(&self, inputs: &[&DenseTensor], result: &[usize]) -> Result<(usize, Dims, Strides)> {
+        Ok((0, result.into(), strided::broadcast(inputs[0].dims(), result.len())))
     }
 }
 

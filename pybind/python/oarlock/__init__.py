@@ -4,6 +4,8 @@ model = oarlock.load("examples/digits")
 (probabilities,) = model.run({"image": images})
 """
 
+import sys
+
 from oarlock import core, distributed
 from oarlock._errors import (
     Error,
@@ -16,6 +18,11 @@ from oarlock._errors import (
     UnimplementedError,
 )
 from oarlock._native import Model, ProgramPair, Tensor, TensorSpec, __version__, load
+
+if sys.platform == "linux":
+    from oarlock import _sharing
+
+    _sharing.register()
 
 __all__ = [
     "Error",

@@ -9,33 +9,11 @@ use phi::registry::{Site, choose};
 use phi::{DenseTensor, DeviceContext, Fact, Layout};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestCaseResult};
+use proptest::test_runner::TestCaseResult;
+
+use crate::cases::*;
 
 const LAYOUT: Layout = Layout::Nhwc;
-const ACTIVATIONS: &[Unary] = &[
-    Unary::Relu,
-    Unary::Clip { min: -0.5, max: 2.0 },
-    Unary::LeakyRelu { slope: 0.1 },
-    Unary::HardSigmoid { slope: 0.2, offset: 0.5 },
-    Unary::HardSwish,
-    Unary::Sigmoid,
-    Unary::Swish,
-    Unary::Tanh,
-    Unary::Gelu,
-    Unary::GeluTanh,
-    Unary::Abs,
-];
-
-fn noise(dims: &[usize], size: f32) -> DenseTensor {
-    let mut state =
-        dims.iter().fold(1_u32, |state, &extent| state.wrapping_mul(31).wrapping_add(extent as u32));
-    let mut next = || {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        ((state >> 8) as f32 / (1 << 23) as f32 - 1.0) * size
-    };
-    DenseTensor::from_slice(dims, &(0..dims.iter().product()).map(|_| next()).collect::<Vec<f32>>()).unwrap()
-}
-
 /// The result on each instruction set. Only the operand `constant` is known when the kernel is prepared.
 fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constant: Option<usize>) -> Vec<(Isa, Vec<f32>)> {
     let fact = |(operand, input): (usize, &&DenseTensor)| match Some(operand) == constant {
@@ -69,13 +47,7 @@ fn agrees_within(
     let (op, inputs): (Arc<dyn Op>, Vec<_>) = (Arc::new(op), inputs.iter().collect());
     let want = evaluate(&*op, &inputs)?;
     for (isa, got) in tuned(&op, &inputs, constant) {
-        for (index, (&got, &want)) in got.iter().zip(want.data::<f32>()?).enumerate() {
-            let is_close = (got - want).abs() <= tolerance * want.abs().max(1.0);
-            prop_assert!(
-                got == want || is_close || (got.is_nan() && want.is_nan()),
-                "{op:?} on {isa}: {got} for {want} at {index}"
-            );
-        }
+        assert_close(&got, want.data()?, tolerance, format_args!("{op:?} on {isa}"))?;
     }
     Ok(())
 }
@@ -92,43 +64,12 @@ fn product_agrees<T: Op>(
     weights: &[usize],
     depth: usize,
 ) -> TestCaseResult {
-    let mut inputs = vec![noise(x, 1.0), noise(weights, 2.0 / (depth as f32).sqrt())];
-    let plain: &dyn Op = &with(Epilogue::default());
-    let Ok(result) = plain.allocate_results(&[&inputs[0], &inputs[1]]) else {
-        return Err(TestCaseError::reject("no window fits"));
-    };
-    let dims = result[0].dims();
-    inputs.extend(epilogue.bias.then(|| noise(&dims[dims.len() - 1..], 1.0)));
-    inputs.extend(epilogue.residual.then(|| noise(dims, 1.0)));
+    let inputs = product_operands(&with(Epilogue::default()), epilogue, x, weights, depth)?;
     agrees_within(2e-5, with(epilogue), &inputs, Some(1))
 }
 
-prop_compose! {
-    fn epilogue()(bias: bool, residual: bool, activation in prop::option::of(select(ACTIVATIONS)), affine: bool) -> Epilogue {
-        Epilogue { bias, residual, activation, affine: affine.then_some(Scale { scale: -1.5, bias: 0.25 }) }
-    }
-}
-
-prop_compose! {
-    fn window()(stride in [1..3_u32, 1..4], dilation in select(&[[1, 1], [1, 1], [1, 1], [2, 3]]), sides in [[0..3_u32, 0..3], [0..3, 0..3]], kind in 0..4) -> Window {
-        match kind {
-            0 => Window { stride, dilation: [1; 2], padding: Padding::Same },
-            1 => Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Explicit([[sides[0][0]; 2]; 2]) },
-            _ => Window { stride, dilation, padding: Padding::Explicit(sides) },
-        }
-    }
-}
-
-fn filter_size() -> impl Strategy<Value = [usize; 2]> {
-    select(&[[1, 1], [3, 3], [3, 3], [5, 5], [2, 2], [1, 3], [4, 1]])
-}
-
-fn dims(rank: std::ops::Range<usize>) -> impl Strategy<Value = Vec<usize>> {
-    prop::collection::vec(select(&[1, 2, 3, 8, 17, 33]), rank)
-}
-
 proptest! {
-    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn dense_convolution(

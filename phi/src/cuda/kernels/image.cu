@@ -1,0 +1,67 @@
+// Pooling and resizing.
+
+// The regions along one axis. With no taps they are adaptive.
+struct Regions {
+  int taps, stride, before;
+};
+
+struct Span {
+  int start, len, padded_len;
+};
+
+DEVICE Span span_of(Regions regions, i64 index, i64 input, i64 count) {
+  if (regions.taps == 0) {
+    int start = index * input / count, len = ((index + 1) * input + count - 1) / count - start;
+    return {start, len, len};
+  }
+  i64 start = index * regions.stride - regions.before, end = smaller(start + regions.taps, input + regions.before);
+  i64 first = smaller(larger(start, i64(0)), input), last = smaller(larger(end, first), input);
+  return {int(first), int(last - first), int(larger(end - start, i64(0)))};
+}
+
+enum Pooling { MAX, AVERAGE, AVERAGE_WITH_PADDING };
+
+KERNEL pool(const float* x, float* out, int count, Team team, Image image, Image result, Regions down, Regions across,
+            int pooling) {
+  unsigned offset = team.index();
+  Span rows = {}, columns = {};
+  if (offset < count) {
+    rows = span_of(down, result.along(2, offset), image.extents[2], result.extents[2]);
+    columns = span_of(across, result.along(3, offset), image.extents[3], result.extents[3]);
+    x += image.at(result.along(0, offset), result.along(1, offset), 0, 0);
+  }
+  auto both = [=](float a, float b) { return pooling == MAX ? fmaxf(a, b) : a + b; };
+  float total = pooling == MAX ? -3.402823466e38f : 0.0f;
+  for (unsigned i = team.member(); i < rows.len * columns.len; i += team.size) {
+    total = both(total, x[image.at(0, 0, rows.start + i / columns.len, columns.start + i % columns.len)]);
+  }
+  total = team.combine(total, both);
+  float divisor = pooling == MAX       ? 1.0f
+                  : pooling == AVERAGE ? float(rows.len) * columns.len
+                                       : float(rows.padded_len) * columns.padded_len;
+  if (offset < count && team.member() == 0) out[offset] = total / divisor;
+}
+
+enum Sampling { FLOOR, ROUND, BILINEAR, BILINEAR_HALF_PIXEL };
+
+template <class Read>
+DEVICE float sample(int sampling, float step, int index, int extent, Read read) {
+  // The product must be rounded before its whole part is taken away, as on the CPU.
+  float position = __fmul_rn(step, index);
+  if (sampling == FLOOR) position = floorf(position);
+  if (sampling == ROUND) position = roundf(position);
+  if (sampling == BILINEAR_HALF_PIXEL) position = larger(double(step) * (index + 0.5) - 0.5, 0.0);
+  int first = smaller(i64(position), i64(extent - 1));
+  float share = position - truncf(position), value = read(first);
+  return share == 0 ? value : value * (1 - share) + read(smaller(first + 1, extent - 1)) * share;
+}
+
+KERNEL resize(const float* x, float* out, int count, Image image, Image result, int sampling, float down, float across) {
+  unsigned offset = thread_index();
+  if (offset >= count) return;
+  x += image.at(result.along(0, offset), result.along(1, offset), 0, 0);
+  out[offset] = sample(sampling, down, result.along(2, offset), image.extents[2], [&](int row) {
+    return sample(sampling, across, result.along(3, offset), image.extents[3],
+                  [&](int column) { return x[image.at(0, 0, row, column)]; });
+  });
+}

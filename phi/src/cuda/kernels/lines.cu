@@ -1,0 +1,100 @@
+// Kernels that work along axes. T is the element type, WIDE the type that it is computed in, and LONGEST the
+// widest of its kind.
+
+// The lines along the middle of [outer, len, inner].
+struct Lines {
+  int count, len, inner;
+
+  // A team beyond the last line gets an empty one, since it must still meet the others.
+  DEVICE int len_of(unsigned line) const { return line < count ? len : 0; }
+  DEVICE int at(unsigned line, int i) const { return (line / inner * len + i) * inner + line % inner; }
+};
+
+enum Reduction { SUM, MEAN, PRODUCT, MAX, MIN };
+
+KERNEL reduce(const T* x, T* out, int count, int len, Team team, Walk<1> kept, Walk<1> reduced, int reduction) {
+  unsigned line = team.index();
+  int first[1] = {}, offset[1];
+  if (line < count) kept.at(line, first);
+  auto both = [=](WIDE a, WIDE b) {
+    return reduction == MAX ? larger(a, b) : reduction == MIN ? smaller(a, b) : reduction == PRODUCT ? times(a, b) : plus(a, b);
+  };
+  // No extreme is taken of an empty line, and its first element can count twice.
+  WIDE total = reduction >= MAX ? WIDE(x[first[0]]) : WIDE(reduction == PRODUCT);
+  for (unsigned i = team.member(); line < count && i < len; i += team.size) {
+    reduced.at(i, offset);
+    total = both(total, x[first[0] + offset[0]]);
+  }
+  total = team.combine(total, both);
+  if (line < count && team.member() == 0) out[line] = reduction == MEAN ? total / WIDE(len) : total;
+}
+
+// The first extreme. As on the CPU, nothing beats a NaN in first place, and no later one beats anything.
+KERNEL arg_extreme(const T* x, i64* out, Lines lines, Team team, int is_largest) {
+  unsigned line = team.index();
+  auto beats = [=](WIDE a, WIDE b) { return is_largest ? a > b : a < b; };
+  WIDE best = line < lines.count ? x[lines.at(line, 0)] : 0;
+  int position = 0;
+  for (unsigned i = team.member(); i < lines.len_of(line); i += team.size) {
+    WIDE value = x[lines.at(line, i)];
+    if (beats(value, best)) best = value, position = i;
+  }
+  WIDE winner = team.combine(best, [=](WIDE a, WIDE b) { return beats(b, a) ? b : a; });
+  position = team.combine(beats(winner, best) ? lines.len : position, [](int a, int b) { return smaller(a, b); });
+  if (line < lines.count && team.member() == 0) out[line] = position;
+}
+
+KERNEL running_sum(const T* x, T* out, Lines lines, int is_exclusive, int is_reversed) {
+  unsigned line = thread_index();
+  // One thread adds a whole line, so floats need the longer type.
+  LONGEST sum = 0;
+  for (int i = 0; i < lines.len_of(line); i++) {
+    int offset = lines.at(line, is_reversed ? lines.len - 1 - i : i);
+    LONGEST before = sum;
+    sum = plus(sum, LONGEST(x[offset]));
+    out[offset] = is_exclusive ? before : sum;
+  }
+}
+
+KERNEL softmax(const float* x, float* out, Lines lines, Team team, int is_log) {
+  unsigned line = team.index(), len = lines.len_of(line);
+  float peak = -infinity(), total = 0;
+  for (unsigned i = team.member(); i < len; i += team.size) peak = fmaxf(peak, x[lines.at(line, i)]);
+  peak = team.combine(peak, [](float a, float b) { return fmaxf(a, b); });
+  // Paddle limits how far below the peak a logarithm can fall.
+  auto shifted = [&](int i) {
+    float value = x[lines.at(line, i)] - peak;
+    return is_log && value < -64 ? -64.0f : value;
+  };
+  for (unsigned i = team.member(); i < len; i += team.size) total += expf(shifted(i));
+  total = team.sum(total);
+  for (unsigned i = team.member(); i < len; i += team.size) {
+    out[lines.at(line, i)] = is_log ? shifted(i) - logf(total) : expf(shifted(i)) / total;
+  }
+}
+
+// Either of `scale` and `shift` may be null.
+KERNEL layer_norm(const float* x, const float* scale, const float* shift, float* out, Lines lines, Team team, float epsilon) {
+  unsigned line = team.index(), len = lines.len_of(line);
+  float sum = 0, squares = 0;
+  for (unsigned i = team.member(); i < len; i += team.size) sum += x[lines.at(line, i)];
+  float mean = team.sum(sum) / lines.len;
+  for (unsigned i = team.member(); i < len; i += team.size) {
+    float deviation = x[lines.at(line, i)] - mean;
+    squares += deviation * deviation;
+  }
+  float factor = 1 / sqrtf(team.sum(squares) / lines.len + epsilon);
+  for (unsigned i = team.member(); i < len; i += team.size) {
+    int offset = lines.at(line, i);
+    out[offset] = (x[offset] - mean) * factor * (scale ? scale[i] : 1.0f) + (shift ? shift[i] : 0.0f);
+  }
+}
+
+// The lines run along the channels.
+KERNEL batch_norm(const float* x, const float* mean, const float* variance, const float* scale, const float* shift,
+                  float* out, Lines lines, float epsilon) {
+  unsigned i = thread_index();
+  if (i >= lines.count * lines.len) return;
+  int c = i / lines.inner % lines.len;
+  out[i] = (x[i] - mean[c]) * scale[c] / sqrtf(variance[c] + epsilon) + shift[c];
+}

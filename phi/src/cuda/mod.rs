@@ -1,0 +1,20 @@
+//! NVIDIA GPUs. Every library is loaded at run time, so one build serves machines with and without one.
+//!
+//! Only cudarc's raw bindings are used. Its safe layer allocates from pools, which IPC cannot export, and
+//! orders work with events of its own.
+
+#[macro_use]
+mod library;
+
+mod blas;
+mod compile;
+mod dnn;
+mod driver;
+mod kernels;
+mod launch;
+mod nccl;
+
+pub use compile::Compiler;
+pub(crate) use driver::discover;
+pub use kernels::sources;
+pub use launch::Source;
