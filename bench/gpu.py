@@ -43,27 +43,38 @@ class Twins:
 
     def step(self, function: Callable[..., Any], inputs: list[Value], result: int) -> Value:
         self.steps.append((result, function, [value.id for value in inputs]))
-        return Value(result, tuple(function(*(torch.empty(value.shape, device="meta") for value in inputs)).shape))
+        return Value(
+            result, tuple(function(*(torch.empty(value.shape, device="meta") for value in inputs)).shape)
+        )
 
     def op(self, kind: str, function: Callable[..., Any], *inputs: Value, **attributes: Any) -> Value:
         return self.step(function, list(inputs), self.program.op(kind, *(x.id for x in inputs), **attributes))
 
     def conv(self, x: Value, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Value:
         inputs = x.shape[1] // groups
-        weight, bias = self.weight(outputs, inputs, size, size, depth=inputs * size * size), self.weight(outputs, 1, 1)
+        weight, bias = (
+            self.weight(outputs, inputs, size, size, depth=inputs * size * size),
+            self.weight(outputs, 1, 1),
+        )
         window = {"strides": [stride] * 2, "paddings": [size // 2] * 2, "groups": groups}
         result = self.program.op("add", self.program.op("conv2d", x.id, weight.id, **window), bias.id)
-        return self.step(lambda x, w, b: functional.conv2d(x, w, b.view(-1), stride, size // 2, 1, groups), [x, weight, bias], result)
+        return self.step(
+            lambda x, w, b: functional.conv2d(x, w, b.view(-1), stride, size // 2, 1, groups),
+            [x, weight, bias],
+            result,
+        )
 
-    def linear(self, x: Value, outputs: int) -> Value:
-        weight, bias = self.weight(outputs, x.shape[-1], depth=x.shape[-1]), self.weight(outputs)
+    def linear(self, x: Value, outputs: int, damping: int = 1) -> Value:
+        weight, bias = self.weight(outputs, x.shape[-1], depth=x.shape[-1] * damping), self.weight(outputs)
         result = self.program.op("add", self.program.op("matmul", x.id, weight.id, transpose_y=True), bias.id)
         return self.step(functional.linear, [x, weight, bias], result)
 
     def normalise(self, x: Value) -> Value:
         width = x.shape[-1]
         function = lambda x, scale, shift: functional.layer_norm(x, [width], scale, shift)  # noqa: E731
-        return self.op("layer_norm", function, x, self.weight(width, depth=1), self.weight(width), begin_norm_axis=2)
+        return self.op(
+            "layer_norm", function, x, self.weight(width, depth=1), self.weight(width), begin_norm_axis=2
+        )
 
     def in_torch(self, array: Any) -> Any:
         values = self.constants | {self.input.id: torch.from_numpy(array).to(self.device)}
@@ -88,7 +99,15 @@ def separable(net: Twins) -> Value:
     """Depthwise and pointwise layers, as in PP-OCR's backbones."""
     activate = partial(net.op, "hardswish", functional.hardswish)
     x = activate(net.conv(net.input, 16, 3, 2))
-    for width, size, stride in [(32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2), (128, 3, 1), (256, 5, 2), (256, 5, 1)]:
+    for width, size, stride in [
+        (32, 3, 1),
+        (64, 3, 2),
+        (64, 3, 1),
+        (128, 3, 2),
+        (128, 3, 1),
+        (256, 5, 2),
+        (256, 5, 1),
+    ]:
         x = activate(net.conv(activate(net.conv(x, x.shape[1], size, stride, x.shape[1])), width, 1))
     return net.conv(x, 16, 1)
 
@@ -97,9 +116,11 @@ def encoder(net: Twins) -> Value:
     """Six transformer layers with one head."""
     x, width = net.input, net.input.shape[-1]
     for _ in range(6):
-        query, key, value = (net.linear(x, width) for _ in range(3))
+        query, key, value = (net.linear(x, width, damping) for damping in (width, 1, 1))
         scores = net.op("matmul", lambda a, b: a @ b.mT, query, key, transpose_y=True)
-        mixed = net.op("matmul", torch.matmul, net.op("softmax", partial(torch.softmax, dim=-1), scores, axis=-1), value)
+        mixed = net.op(
+            "matmul", torch.matmul, net.op("softmax", partial(torch.softmax, dim=-1), scores, axis=-1), value
+        )
         x = net.normalise(net.op("add", torch.add, x, net.linear(mixed, width)))
         hidden = net.op("gelu", functional.gelu, net.linear(x, 4 * width))
         x = net.normalise(net.op("add", torch.add, x, net.linear(hidden, width)))
@@ -127,7 +148,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.set_grad_enabled(False)
-    print("| Network | Batch | oarlock, ms | PyTorch, ms | Lead | Largest difference |\n| --- |" + " ---: |" * 5)
+    print(
+        "| Network | Batch | oarlock, ms | PyTorch, ms | Lead | Largest difference |\n| --- |" + " ---: |" * 5
+    )
     for build, shape in WORKLOADS:
         for batch in options.batches:
             net = Twins((batch, *shape), options.device)
@@ -139,7 +162,9 @@ def main() -> None:
             (got,), want = (call() for call in calls)
             ours, theirs = (milliseconds(call, options.runs) for call in calls)
             difference = np.abs(got - want).max() / np.abs(want).max()
-            print(f"| {build.__name__} | {batch} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {difference:.0e} |")
+            print(
+                f"| {build.__name__} | {batch} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {difference:.0e} |"
+            )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,9 @@ class Program:
     def op(self, kind: str, /, *inputs: int, declared: list[int] | None = None, **attributes: Any) -> int:
         described = [{"N": name, "AT": {"D": value}} for name, value in attributes.items()]
         operands = [{"%": value} for value in inputs]
-        self.ops.append({"#": f"1.{kind}", "I": operands, "O": [self._result(declared or [])], "A": described})
+        self.ops.append(
+            {"#": f"1.{kind}", "I": operands, "O": [self._result(declared or [])], "A": described}
+        )
         return len(self.ops)
 
     def parameter(self, array: NDArray[np.float32]) -> int:
@@ -36,10 +38,16 @@ class Program:
     def save(self, folder: Path, output: int) -> Path:
         self.op("fetch", output, name="y", col=0)
         program = {"regions": [{"blocks": [{"ops": self.ops}]}]}
-        (folder / "model.json").write_text(json.dumps({"base_code": {"magic": "pir", "version": 4}, "program": program}))
+        (folder / "model.json").write_text(
+            json.dumps({"base_code": {"magic": "pir", "version": 4}, "program": program})
+        )
         with (folder / "model.pdiparams").open("wb") as file:
             for array in self.weights.values():
                 # A protobuf message: the element type, and each extent in a varint of three bytes.
-                extents = b"".join(bytes([16, n & 127 | 128, n >> 7 & 127 | 128, n >> 14]) for n in array.shape)
-                file.write(struct.pack("<IQIi", 0, 0, 0, 2 + len(extents)) + b"\x08\x05" + extents + array.tobytes())
+                extents = b"".join(
+                    bytes([16, n & 127 | 128, n >> 7 & 127 | 128, n >> 14]) for n in array.shape
+                )
+                file.write(
+                    struct.pack("<IQIi", 0, 0, 0, 2 + len(extents)) + b"\x08\x05" + extents + array.tobytes()
+                )
         return folder

@@ -97,11 +97,17 @@ def test_writes_go_both_ways_and_lod_survives(kind, peer):
     tensor = Tensor(VALUES, kind)
     tensor.set_lod([[0, 1, 4]])
     earlier = tensor.to(kind)
-    assert peer("kept = x; result = str(x.place), x.lod(), x.is_shared", tensor) == (tensor.place, [[0, 1, 4]], True)
+    assert peer("kept = x; result = str(x.place), x.lod(), x.is_shared", tensor) == (
+        tensor.place,
+        [[0, 1, 4]],
+        True,
+    )
     later = tensor.to(kind)
     tensor.copy_from(VALUES + 1)
     peer("kept.copy_from(kept.numpy() * 2)")
-    np.testing.assert_array_equal([t.numpy() for t in (tensor, earlier, later)], [VALUES * 2 + 2, VALUES, VALUES])
+    np.testing.assert_array_equal(
+        [t.numpy() for t in (tensor, earlier, later)], [VALUES * 2 + 2, VALUES, VALUES]
+    )
     peer("result = kept").copy_from(-VALUES)
     np.testing.assert_array_equal(tensor.numpy(), -VALUES)
 
@@ -169,7 +175,11 @@ def test_a_handle_is_opened_once_and_closed_with_its_last_tensor(device, stand_i
     view._share_buffer_with(second, (48, 10, [3, 4], [[0, 3]], 2))
     del first, second
     assert (stand_in["opens"], stand_in["mappings"]) == (opens + 1, mappings + 1)
-    assert (view.place, view.lod(), view.numpy().ravel().tolist()) == (f"{device}:2", [[0, 3]], list(range(12)))
+    assert (view.place, view.lod(), view.numpy().ravel().tolist()) == (
+        f"{device}:2",
+        [[0, 3]],
+        list(range(12)),
+    )
     del view
     assert stand_in["mappings"] == mappings
 
@@ -291,5 +301,10 @@ def test_pickle_copies(kind):
     tensor = Tensor(VALUES, kind)
     tensor.set_lod([[0, 4]])
     copy = pickle.loads(pickle.dumps(tensor))
-    assert (copy.place, copy.lod(), copy.is_shared, tensor.is_shared) == (tensor.place, [[0, 4]], False, False)
+    assert (copy.place, copy.lod(), copy.is_shared, tensor.is_shared) == (
+        tensor.place,
+        [[0, 4]],
+        False,
+        False,
+    )
     np.testing.assert_array_equal(copy.numpy(), VALUES)

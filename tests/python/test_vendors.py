@@ -41,7 +41,9 @@ def test_every_fixture_gives_paddles_answers(kind, fixture):
 @pytest.mark.parametrize("name", ["detector", "encoder", "head", "windows"])
 def test_a_gpu_takes_every_operator_with_or_without_libraries(gpu, name, without, command, tmp_path):
     model, environment = FIXTURES / "paddle3-pir" / name, os.environ | {"OARLOCK_CUDA_WITHOUT": without}
-    ops = json.loads(command("inspect", model, "--place", gpu, "--json", "--no-fallback", env=environment))["ops"]
+    ops = json.loads(command("inspect", model, "--place", gpu, "--json", "--no-fallback", env=environment))[
+        "ops"
+    ]
     assert not without or not {op["kernel"] for op in ops} & {"cudnn", "cublaslt"}
     inputs, expected = next(recorded_calls(model))
     np.savez(tmp_path / "in.npz", **inputs)
@@ -129,7 +131,9 @@ def test_a_copy_owns_its_source(stand_in, source, target, device):
 def test_tf32_is_off_unless_it_is_asked_for(stand_in, images):
     before = stand_in["tf32"], stand_in["cudnn"], stand_in["cublaslt"]
     (exact,) = oarlock.load(DIGITS, place="gpu").run({"image": images})
-    assert stand_in["tf32"] == before[0] and stand_in["cudnn"] > before[1] and stand_in["cublaslt"] > before[2]
+    assert (
+        stand_in["tf32"] == before[0] and stand_in["cudnn"] > before[1] and stand_in["cublaslt"] > before[2]
+    )
     (rounded,) = oarlock.load(DIGITS, place="gpu", tf32=True).run({"image": images})
     assert stand_in["tf32"] > before[0] and 0 < np.abs(rounded - exact).max() < 1e-2
 
@@ -158,7 +162,10 @@ def test_a_failing_launch(stand_in, images, setting, message):
 
 def test_running_out_of_memory(kind, stand_in):
     stand_in["memory"] = 1000
-    call = {"gpu": r"cuMemAlloc_v2 returned 2 \(CUDA_ERROR_OUT_OF", "xpu": r"xpu_malloc returned -705 \(the device"}
+    call = {
+        "gpu": r"cuMemAlloc_v2 returned 2 \(CUDA_ERROR_OUT_OF",
+        "xpu": r"xpu_malloc returned -705 \(the device",
+    }
     with pytest.raises(MemoryError, match=rf"(?s){call[kind]}.*on {kind}:3"):
         Tensor(np.zeros(1 << 24, "u1"), f"{kind}:3")
 

@@ -67,14 +67,8 @@ impl Gpu {
             10 * major + attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let (context, modules, blas) = Default::default();
         // SAFETY: the buffer ends in a zero.
-        Ok(Self {
-            device,
-            name: unsafe { foreign_text(name.as_ptr()) },
-            architecture,
-            context,
-            modules,
-            blas,
-        })
+        let name = unsafe { foreign_text(name.as_ptr()) };
+        Ok(Self { device, name, architecture, context, modules, blas })
     }
 }
 

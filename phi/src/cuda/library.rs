@@ -14,6 +14,7 @@ use cudarc::driver::sys::CUresult;
 use cudarc::nccl::sys::ncclResult_t;
 use cudarc::nvrtc::sys::nvrtcResult;
 
+use super::loaded::Loaded;
 use crate::foreign::{self, foreign_text};
 use crate::{ErrorKind, Result, Status};
 
@@ -59,7 +60,7 @@ pub(super) struct Library {
     /// The names of its file, in order of preference.
     files: &'static [&'static str],
     remedy: &'static str,
-    loaded: OnceLock<Result<foreign::Library>>,
+    loaded: OnceLock<Result<Loaded>>,
 }
 
 const FROM_WHEELS: &str = "install oarlock[cuda], or name its folder in OARLOCK_CUDA_PATH";
@@ -76,17 +77,17 @@ impl Library {
         Self { name, files, remedy, loaded: OnceLock::new() }
     }
 
-    pub fn load(&self) -> Result<&foreign::Library> {
+    pub fn load(&self) -> Result<&Loaded> {
         self.loaded.get_or_init(|| self.search()).as_ref().map_err(Clone::clone)
     }
 
-    fn search(&self) -> Result<foreign::Library> {
+    fn search(&self) -> Result<Loaded> {
         let without = std::env::var(WITHOUT_VARIABLE).unwrap_or_default();
         let is_refused = without.split(',').any(|name| name.trim().eq_ignore_ascii_case(self.name));
         enforce!(!is_refused, Unavailable, "{WITHOUT_VARIABLE} lists {}", self.name);
         let paths =
             folders().into_iter().flat_map(|folder| self.files.iter().map(move |file| folder.join(file)));
-        foreign::Library::first_of(paths)?
+        Loaded::first_of(paths)?
             .ok_or_else(|| error!(Unavailable, "{} was not found: {}", self.files[0], self.remedy))
     }
 

@@ -12,6 +12,7 @@ mod dnn;
 mod driver;
 mod kernels;
 mod launch;
+mod loaded;
 mod nccl;
 
 pub use compile::Compiler;

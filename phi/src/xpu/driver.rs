@@ -71,8 +71,8 @@ pub(crate) fn discover() -> Result<Vec<Device>> {
 
 impl Xpu {
     fn bkcl(&self) -> Result<&bkcl::Functions> {
-        // SAFETY: the symbols have the types that the SDK gives them.
         let load = || {
+            // SAFETY: the symbols have the types that the SDK gives them.
             unsafe { bkcl::Functions::from_library(open("libbkcl.so")?) }
                 .map_err(|why| error!(Unavailable, "{why}"))
         };
