@@ -15,6 +15,7 @@
 
 #[doc(hidden)]
 pub mod atomic;
+
 pub mod device;
 pub mod distributed;
 mod executor;
@@ -23,6 +24,8 @@ mod inspect;
 mod ir;
 mod lower;
 mod model;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod options;
 mod pair;
 mod parameters;
@@ -41,6 +44,7 @@ pub use inspect::{Inspection, OpReport, inspect};
 pub use model::Model;
 pub use options::Options;
 pub use pair::{ProgramPair, Scope};
+pub use phi::scope::interruptible;
 pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Result};
 pub use profile::{Profile, Span};
 pub use signature::TensorSpec;

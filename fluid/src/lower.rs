@@ -117,6 +117,7 @@ pub(crate) fn lower(graph: Graph, target: &Target) -> Result<Lowered> {
 
     let mut steps = Vec::<Step>::new();
     for id in std::mem::take(&mut lowering.graph.order) {
+        phi::scope::checkpoint()?;
         let (node, first) = (
             lowering.graph[id].clone(),
             steps.last().map_or(lowering.graph.inputs.len(), |step| step.outputs.end),

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use phi::scope::Budget;
 use phi::{Context, DenseTensor, Error, Fact, Place, Result};
 
 use crate::executor::{Executor, Request};
@@ -26,16 +28,49 @@ pub struct Model {
     signature: Signature,
     executor: Executor,
     parameters: Parameters,
+    budget: Option<Arc<Budget>>,
 }
 
 impl Model {
     /// Loads the model whose program file, folder or export prefix is `path`, in either of Paddle's formats.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        without_panics(|| {
-            let target = options.target()?;
+        Self::build(options, || {
             let source = Source::read(path.as_ref())?;
-            let path = std::path::absolute(source.weights_path(options)?)?;
-            let (stamp, weights) = (weights::stamp(&source.program, &path), source.weights(options)?);
+            let path = source.weights_path(options)?;
+            let stamp = weights::stamp(&source.program, &path);
+            let weights = weights::read(&source.program, &path)?;
+            Ok((source, weights, Some(Stored::OnDisk(std::path::absolute(path)?, stamp))))
+        })
+    }
+
+    /// Loads a model from the contents of its program file and of its `.pdiparams` file.
+    ///
+    /// It keeps a copy of the weights for [`Self::parameters`], so it takes more memory than one from files.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("..")?;
+    /// let program = std::fs::read("examples/digits/model.json")?;
+    /// let params = std::fs::read("examples/digits/model.pdiparams")?;
+    /// let model = fluid::Model::from_bytes(&program, &params, &fluid::Options::new())?;
+    /// assert_eq!(model.inputs()[0].name, "image");
+    /// # Ok::<(), fluid::Error>(())
+    /// ```
+    pub fn from_bytes(program: &[u8], params: &[u8], options: &Options) -> Result<Self> {
+        Self::build(options, || {
+            let source = Source::new(Program::parse(program)?, "the program".into())?;
+            let weights = weights::decode(&source.program, params)?;
+            Ok((source, weights, None))
+        })
+    }
+
+    /// `read` also tells where the weights can be found again, if anywhere.
+    fn build(
+        options: &Options,
+        read: impl FnOnce() -> Result<(Source, Weights, Option<Stored>)>,
+    ) -> Result<Self> {
+        let budget = options.memory_limit.map(Budget::new);
+        guarded(budget.as_ref(), || {
+            let (target, (source, weights, on_disk)) = (options.target()?, read()?);
             let (graph, signature, updated) = source.translate(&weights)?;
             let (state, constant): (Weights, Weights) =
                 weights.into_iter().partition(|(id, _)| updated.contains(id));
@@ -43,20 +78,12 @@ impl Model {
                 .iter()
                 .map(|(_, tensor)| tensor.at(target.context.place(), None))
                 .collect::<Result<Vec<_>>>()?;
-            let stored = if updated.is_empty() {
-                // Otherwise the originals would outlive their packing.
-                drop(constant);
-                Stored::OnDisk(path, stamp)
-            } else {
-                Stored::InMemory(constant)
-            };
+            // If the originals are not needed they go now, and do not outlive their packing.
+            let stored = on_disk.filter(|_| updated.is_empty()).unwrap_or(Stored::InMemory(constant));
             let (executor, program) =
                 (source.compile(graph, &target)?, Program { blocks: Vec::new(), ..source.program });
-            Ok(Self {
-                signature,
-                executor,
-                parameters: Parameters { program, source: stored, updated, state: state.into() },
-            })
+            let parameters = Parameters { program, source: stored, updated, state: state.into() };
+            Ok(Self { signature, executor, parameters, budget: budget.clone() })
         })
     }
 
@@ -116,8 +143,14 @@ impl Model {
         crate::atomic::write_all(&[(path.as_ref(), weights::encode(self.parameters.current()?.values())?)])
     }
 
+    /// Frees the working memory that earlier calls have left for later ones. The next call takes it again.
+    pub fn release_memory(&self) {
+        self.executor.release_memory();
+        phi::memory::return_free_pages();
+    }
+
     fn call(&self, inputs: &[(&str, &Tensor)], mut request: Request) -> Result<Vec<Tensor>> {
-        without_panics(|| {
+        guarded(self.budget.as_ref(), || {
             let (mut operands, count) =
                 (self.signature.bind(inputs, self.place())?, self.signature.outputs.len());
             let mut state = (!self.parameters.updated.is_empty()).then(|| self.parameters.state());
@@ -171,7 +204,11 @@ pub(crate) struct Source {
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let file = find_program(path)?;
-        let source = Self { program: Program::read(&file)?, file };
+        Self::new(Program::read(&file)?, file)
+    }
+
+    fn new(program: Program, file: PathBuf) -> Result<Self> {
+        let source = Self { program, file };
         source.blame(translator::check_support(&source.program))?;
         Ok(source)
     }
@@ -214,6 +251,10 @@ impl Source {
     fn blame<T>(&self, result: Result<T>) -> Result<T> {
         result.context(|| format!("in {}", self.file.display()))
     }
+}
+
+fn guarded<T>(budget: Option<&Arc<Budget>>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    Budget::apply(budget, || without_panics(work))
 }
 
 /// The last line of defence: a bug becomes an error instead of taking a service down.

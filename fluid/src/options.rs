@@ -19,11 +19,20 @@ pub struct Options {
     optimize: bool,
     fallback: bool,
     tf32: bool,
+    pub(crate) memory_limit: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { params: None, place: Place::Cpu, threads: None, optimize: true, fallback: true, tf32: false }
+        Self {
+            params: None,
+            place: Place::Cpu,
+            threads: None,
+            optimize: true,
+            fallback: true,
+            tf32: false,
+            memory_limit: None,
+        }
     }
 }
 
@@ -70,6 +79,13 @@ impl Options {
     #[must_use]
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
+    }
+
+    /// Bounds the bytes of the model's tensors: its weights, what its calls work in, and outputs that are still
+    /// alive. A load or a call that needs more fails, and the model stays usable.
+    #[must_use]
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
     }
 
     pub(crate) fn target(&self) -> Result<Target> {

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     External,
     /// A bug in oarlock.
     Fatal,
+    /// The caller asked to stop.
+    Interrupted,
 }
 
 /// A failure: its kind, its cause, and where it happened.

@@ -24,6 +24,7 @@ pub mod memory;
 pub mod ops;
 mod place;
 pub mod registry;
+pub mod scope;
 pub mod shape;
 #[cfg(target_os = "linux")]
 pub mod share;

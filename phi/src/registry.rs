@@ -92,6 +92,7 @@ type Constructor = fn(&dyn Op, &Site) -> Result<Box<dyn Kernel>, Decline>;
 pub struct KernelDef {
     name: &'static str,
     op: TypeId,
+    op_name: fn() -> &'static str,
     backend: Backend,
     layout: Option<Layout>,
     dtypes: &'static [DType],
@@ -112,6 +113,7 @@ impl KernelDef {
         Self {
             name,
             op: TypeId::of::<K::Op>(),
+            op_name: std::any::type_name::<K::Op>,
             backend,
             layout: None,
             dtypes,
@@ -160,6 +162,14 @@ static REGISTRY: LazyLock<HashMap<(TypeId, Backend), Vec<&KernelDef>>> = LazyLoc
 /// The number of registered kernels.
 pub fn kernel_count() -> usize {
     REGISTRY.values().map(Vec::len).sum()
+}
+
+/// Each registered kernel as its backend, the type of its operator, its name and its element types.
+pub fn catalogue() -> impl Iterator<Item = (Backend, &'static str, &'static str, &'static [DType])> {
+    REGISTRY.values().flatten().map(|def| {
+        let path = (def.op_name)();
+        (def.backend.clone(), path.rsplit("::").next().unwrap_or(path), def.name, def.dtypes)
+    })
 }
 
 fn registered(
@@ -245,7 +255,15 @@ struct Reference(Arc<dyn Op>);
 
 impl Kernel for Reference {
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        if self.0.decides_shapes() {
+            // No plan has applied the shape rule, which also checks the operands.
+            self.0.allocate_results(inputs)?;
+        }
         self.0.reference(inputs, outputs)
+    }
+
+    fn allocates_results(&self) -> bool {
+        self.0.decides_shapes()
     }
 }
 

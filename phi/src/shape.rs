@@ -6,7 +6,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::{DType, DenseTensor, Error, Result};
+use crate::{DType, DenseTensor, Error, Result, Scalar};
 
 /// The most axes that a tensor may have, as in Paddle.
 pub const MAX_RANK: usize = 9;
@@ -113,6 +113,18 @@ impl Fact {
         let shape = self.shape.clone().unwrap_or_else(|| Shape::from_elem(None, rank));
         enforce_eq!(shape.len(), rank, InvalidArgument, "{what} has the wrong rank");
         Ok(shape)
+    }
+
+    /// The element of an operand that must have just one, if it is known.
+    pub fn scalar(&self) -> Result<Option<Scalar>> {
+        let len = self.shape.as_deref().map_or(Ok(None), product)?;
+        enforce!(len.is_none_or(|len| len == 1), InvalidArgument, "{self} is not a single number");
+        Ok(self.value.as_ref().map(DenseTensor::scalars).transpose()?.and_then(|mut all| all.next()))
+    }
+
+    /// Like [`Self::scalar`], for an integer.
+    pub fn integer(&self) -> Result<Option<i64>> {
+        Ok(self.scalar()?.map(Scalar::to_i64))
     }
 
     /// The elements of a short list of integers, each if it is known.

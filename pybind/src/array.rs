@@ -38,7 +38,12 @@ fn view(name: &str, value: &Bound<'_, PyAny>, wanted: Option<DType>, is_written:
     let py = value.py();
     let mut array = match value.cast::<PyUntypedArray>() {
         Ok(array) => array.clone(),
-        Err(_) => py.import("numpy")?.call_method1("asarray", (value,))?.cast_into()?,
+        Err(_) => {
+            let is_dlpack_only = value.hasattr("__dlpack__")? && !value.hasattr("__array__")?;
+            py.import("numpy")?
+                .call_method1(if is_dlpack_only { "from_dlpack" } else { "asarray" }, (value,))?
+                .cast_into()?
+        }
     };
     let found = array.dtype();
     let dtype = DType::from_numpy(found.kind().into(), found.itemsize(), wanted);
@@ -93,11 +98,16 @@ struct Elements {
 
 /// An array that takes the tensor's elements over.
 pub(crate) fn from_tensor(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    over(py, &mut tensor)
+}
+
+/// An array that has the tensor's elements too, once no other tensor has them.
+pub(crate) fn over<'py>(py: Python<'py>, tensor: &mut Tensor) -> PyResult<Bound<'py, PyAny>> {
     let mut shape: phi::shape::PerAxis<_> = tensor.shape().iter().map(|&extent| extent as npy_intp).collect();
     let (descriptor, start) =
         (descriptor(py, tensor.dtype())?, tensor.bytes_mut().map_err(raise)?.as_mut_ptr());
-    let base = Bound::new(py, Elements { _tensor: tensor })?;
-    // SAFETY: the elements fit the shape and type, are shared with nothing, and live as long as `base`.
+    let base = Bound::new(py, Elements { _tensor: tensor.clone() })?;
+    // SAFETY: the elements fit the shape and type, and live as long as `base`.
     // Both calls take over the reference that they are given.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(

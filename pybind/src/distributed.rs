@@ -7,6 +7,7 @@ use fluid::distributed::{self, Mode, ReduceOp};
 use phi::error;
 use pyo3::prelude::*;
 
+use crate::interrupt::interruptibly;
 use crate::raise;
 use crate::tensor::Tensor;
 
@@ -26,7 +27,7 @@ pub(crate) fn init(py: Python<'_>, timeout: Option<f64>) -> PyResult<Group> {
         })
     };
     let timeout = timeout.map(duration).transpose()?;
-    py.detach(|| distributed::init(timeout)).map(Group).map_err(raise)
+    interruptibly(py, || distributed::init(timeout)).map(Group)
 }
 
 /// A collective that has been started. Reading its tensors waits for it in any case.
@@ -37,12 +38,12 @@ pub(crate) struct Task(distributed::Task);
 impl Task {
     /// Makes the calculation stream wait for it, and not the host.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.wait()).map_err(raise)
+        interruptibly(py, || self.0.wait())
     }
 
     /// Makes the host wait for it.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.synchronize()).map_err(raise)
+        interruptibly(py, || self.0.synchronize())
     }
 
     /// Whether it is done.
@@ -144,7 +145,7 @@ impl Group {
 
     /// Waits until every rank's host has called it.
     fn barrier(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.barrier()).map_err(raise)
+        interruptibly(py, || self.0.barrier())
     }
 
     /// Combines every rank's `tensor`, or its `input` if it gives one, into `tensor`.

@@ -3,6 +3,7 @@
 mod array;
 mod device;
 mod distributed;
+mod interrupt;
 mod model;
 mod pair;
 mod place;
@@ -40,7 +41,7 @@ mod _native {
         },
         distributed::{Group, Task, init},
         main,
-        model::{Model, TensorSpec, load},
+        model::{Model, TensorSpec, load, load_bytes},
         pair::ProgramPair,
         place::spell,
         tensor::Tensor,

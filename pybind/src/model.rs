@@ -6,9 +6,10 @@ use fluid::Options;
 use numpy::PyArrayDescr;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
+use crate::interrupt::interruptibly;
 use crate::place::Place;
 use crate::tensor::Tensor;
 use crate::{array, raise};
@@ -19,10 +20,13 @@ use crate::{array, raise};
 /// program unless `params` names them. `threads` bounds the threads of a call, and defaults to the cores
 /// that the process may use. With `fallback=False`, an operator that has no kernel on the accelerator is an
 /// error instead of running on the CPU. `tf32=True` lets a GPU trade precision for speed in products.
+///
+/// `memory_limit` bounds the bytes of the model's tensors. `optimize=False` runs the program as it is written, on
+/// slow reference kernels.
 #[pyfunction]
 #[pyo3(
-    signature = (path, params = None, place = Place::default(), threads = None, *, fallback = true, tf32 = false),
-    text_signature = "(path, params=None, place='cpu', threads=None, *, fallback=True, tf32=False)"
+    signature = (path, params = None, place = Place::default(), threads = None, **options),
+    text_signature = "(path, params=None, place='cpu', threads=None, **options)"
 )]
 pub(crate) fn load(
     py: Python<'_>,
@@ -30,13 +34,51 @@ pub(crate) fn load(
     params: Option<PathBuf>,
     place: Place,
     threads: Option<i64>,
-    fallback: bool,
-    tf32: bool,
+    options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Model> {
-    let options =
-        params.into_iter().fold(Options::new().place(place.0).fallback(fallback).tf32(tf32), Options::params);
-    let options = threads.map(|count| count.max(0) as usize).into_iter().fold(options, Options::threads);
-    py.detach(|| fluid::Model::load(path, &options)).map(Model).map_err(raise)
+    let options = params.into_iter().fold(parse_options(place, threads, options)?, Options::params);
+    interruptibly(py, || fluid::Model::load(path, &options)).map(Model)
+}
+
+/// Like `load`, from the contents of the program file and of the `.pdiparams` file.
+#[pyfunction]
+#[pyo3(
+    signature = (program, params = None, place = Place::default(), threads = None, **options),
+    text_signature = "(program, params=None, place='cpu', threads=None, **options)"
+)]
+pub(crate) fn load_bytes(
+    py: Python<'_>,
+    program: PyBackedBytes,
+    params: Option<PyBackedBytes>,
+    place: Place,
+    threads: Option<i64>,
+    options: Option<&Bound<'_, PyDict>>,
+) -> PyResult<Model> {
+    let options = parse_options(place, threads, options)?;
+    interruptibly(py, || fluid::Model::from_bytes(&program, params.as_deref().unwrap_or_default(), &options))
+        .map(Model)
+}
+
+fn parse_options(
+    place: Place,
+    threads: Option<i64>,
+    keywords: Option<&Bound<'_, PyDict>>,
+) -> PyResult<Options> {
+    let threads = threads.map(|count| count.max(0) as usize);
+    let options = threads.into_iter().fold(Options::new().place(place.0), Options::threads);
+    keywords.into_iter().flatten().try_fold(options, |options, (name, value)| {
+        Ok(match &*name.extract::<PyBackedStr>()? {
+            "fallback" => options.fallback(value.extract()?),
+            "tf32" => options.tf32(value.extract()?),
+            "optimize" => options.optimize(value.extract()?),
+            "memory_limit" => {
+                value.extract::<Option<usize>>()?.into_iter().fold(options, Options::memory_limit)
+            }
+            other => {
+                return Err(PyTypeError::new_err(format!("got an unexpected keyword argument '{other}'")));
+            }
+        })
+    })
 }
 
 /// A loaded model. Any number of threads may run it at once.
@@ -92,13 +134,13 @@ impl Model {
         let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
         let named: Vec<_> = items.iter().map(|(name, _)| &**name).zip(&tensors).collect();
         if on_device {
-            let outputs = py.detach(|| self.0.run_on_device(&named)).map_err(raise)?;
+            let outputs = interruptibly(py, || self.0.run_on_device(&named))?;
             return outputs
                 .into_iter()
                 .map(|output| Ok(Bound::new(py, Tensor::from(output))?.into_any()))
                 .collect();
         }
-        let outputs = py.detach(|| self.0.run(&named)).map_err(raise)?;
+        let outputs = interruptibly(py, || self.0.run(&named))?;
         outputs.into_iter().map(|output| array::from_tensor(py, output)).collect()
     }
 
@@ -114,6 +156,11 @@ impl Model {
     /// Writes the current parameters as a `.pdiparams` file. A failure leaves an existing file as it was.
     fn save_parameters(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.save_parameters(path)).map_err(raise)
+    }
+
+    /// Frees the working memory that earlier calls have left for later ones. The next call takes it again.
+    fn release_memory(&self, py: Python<'_>) {
+        py.detach(|| self.0.release_memory());
     }
 
     fn __repr__(&self) -> String {

@@ -4,10 +4,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use fluid::DType;
 use numpy::PyArrayDescr;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::device::Stream;
 use crate::place::Place;
@@ -83,7 +83,7 @@ impl Tensor {
             Ok(tensor) => &mut *tensor.get().lock(value.py()),
             Err(_) => &mut array::to_writable_tensor(what, value)?,
         };
-        value.py().detach(|| work(target)).map_err(raise)
+        crate::interrupt::interruptibly(value.py(), || work(target))
     }
 }
 
@@ -129,6 +129,29 @@ impl Tensor {
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let tensor = self.lock(py).clone();
         array::from_tensor(py, copied(py, &tensor, &fluid::Place::Cpu)?)
+    }
+
+    /// Lends a host tensor's elements through DLPack, without a copy.
+    #[pyo3(signature = (**options))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.__dlpack_device__(py)?;
+        let lent = array::over(py, &mut self.lock(py))?;
+        lent.call_method("__dlpack__", (), options)
+    }
+
+    /// DLPack's name for the host. Other places, and `bfloat16`, are refused.
+    fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(i32, i32)> {
+        let tensor = self.lock(py);
+        match *tensor.place() == fluid::Place::Cpu && tensor.dtype() != DType::BF16 {
+            true => Ok((1, 0)),
+            false => Err(PyBufferError::new_err(format!(
+                "DLPack is for host tensors of NumPy's types, not {tensor:?}"
+            ))),
+        }
     }
 
     /// A tensor with these elements at a place. Writing one of the two never changes the other.

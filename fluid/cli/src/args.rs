@@ -30,6 +30,9 @@ pub(crate) struct ModelArgs {
     /// Let a GPU trade precision for speed in float32 products
     #[arg(long)]
     tf32: bool,
+    /// Fail instead of using more than this many MiB for tensors
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<usize>,
 }
 
 impl ModelArgs {
@@ -39,6 +42,11 @@ impl ModelArgs {
             .optimize(!self.no_optimize)
             .fallback(!self.no_fallback)
             .tf32(self.tf32);
+        let options = self
+            .memory_limit
+            .iter()
+            .map(|mib| mib.saturating_mul(1 << 20))
+            .fold(options, Options::memory_limit);
         self.params.iter().fold(options, Options::params)
     }
 }

@@ -29,6 +29,7 @@ impl Kernel for Blocks {
             return Ok(());
         }
         while goes_on {
+            phi::scope::checkpoint()?;
             let yielded = run(&self.0[0], &arguments)?;
             goes_on = holds(&yielded[0])?;
             arguments[..outputs.len()].clone_from_slice(&yielded[1..]);

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use phi::device::{Event, Stream, Timestamp};
+use phi::scope::checkpoint;
 use phi::{Context, DenseTensor, Error, Result, error};
 
 use super::plan::Placement;
@@ -78,6 +79,7 @@ impl<'a> Call<'a> {
             let own;
             (own, placements) = placements.split_at(step.outputs.len());
             self.wait(step.lane, &waits.before_step[index])?;
+            checkpoint().map_err(|error| Failure::Direct(error, None))?;
             let outcome = self.bind(step, own).and_then(|()| self.launch(index, step));
             outcome
                 .context(|| format!("in {}", step.origin))

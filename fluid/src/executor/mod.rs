@@ -116,6 +116,13 @@ impl Executor {
         error.context(format!("in one of the operators queued there: {}", suspects.join(", ")))
     }
 
+    pub fn release_memory(&self) {
+        let workspaces = self.idle().map(|mut idle| std::mem::take(&mut *idle));
+        drop(workspaces);
+        self.recycler.clear();
+        self.steps().iter().flat_map(|step| step.blocks.iter()).for_each(Self::release_memory);
+    }
+
     /// It gives up instead of blocking, as a forked child may have inherited the lock held.
     fn idle(&self) -> Option<MutexGuard<'_, Vec<Workspace>>> {
         (0..100).find_map(|_| self.idle.try_lock().inspect_err(|_| std::thread::yield_now()).ok())

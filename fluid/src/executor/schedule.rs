@@ -98,10 +98,11 @@ fn actions(program: &Lowered) -> Vec<Action> {
     let [mut is_read, mut decides_shape, mut is_planned] =
         [(); 3].map(|()| vec![false; program.dtypes.len()]);
     program.outputs.iter().filter_map(|output| output.fetched.slot()).for_each(|slot| is_read[slot] = true);
+    let always_runs = |step: &Step| step.op.has_effects() || step.op.decides_shapes();
     let any = |flags: &[bool], slots: &Range<Slot>| flags[slots.clone()].contains(&true);
     for step in program.steps.iter().rev() {
         let (runs, decides) =
-            (step.op.has_effects() || any(&is_read, &step.outputs), any(&decides_shape, &step.outputs));
+            (always_runs(step) || any(&is_read, &step.outputs), any(&decides_shape, &step.outputs));
         for (slot, role) in step.reads() {
             is_read[slot] |= role == Role::Attribute || (role == Role::Data && runs);
             decides_shape[slot] |= role == Role::Attribute || (role == Role::Data && decides);
@@ -109,7 +110,7 @@ fn actions(program: &Lowered) -> Vec<Action> {
     }
     let action = |step: &Step| {
         let is_early = step.reads().all(|(slot, role)| role == Role::Shape || is_planned[slot]);
-        if step.op.has_effects() {
+        if always_runs(step) {
             Action::Run
         } else if is_early && step.lane == HOST && any(&decides_shape, &step.outputs) {
             is_planned[step.outputs.clone()].fill(true);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use phi::{Result, bail, enforce, error};
+use phi::{DType, Result, bail, enforce, error};
 use prost::Message;
 
 use super::{
@@ -13,6 +13,7 @@ use super::{
 /// Feed and fetch lists, readers and raw variables: persistable, but never saved.
 const UNSAVED_KINDS: [i32; 4] = [9, 10, 15, 17];
 
+const ARRAY_KIND: i32 = 13;
 const BLOCK_ATTRIBUTE: i32 = 8;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Program> {
@@ -132,8 +133,14 @@ impl Names {
         }
         let tensor = desc.var_type.dense.map(|dense| dense.tensor);
         let declared = tensor.and_then(|t| Some(Declared::new(dtype_from_code(t.dtype.into())?, &t.dims)));
+        let array = (desc.var_type.kind == ARRAY_KIND).then(|| {
+            desc.var_type
+                .array
+                .and_then(|array| dtype_from_code(array.tensor.dtype.into()))
+                .unwrap_or(DType::F32)
+        });
         let stored = desc.persistable && !UNSAVED_KINDS.contains(&desc.var_type.kind);
-        self.add(Variable { name: desc.name, declared, stored, place: None });
+        self.add(Variable { name: desc.name, declared, array, stored, ..Variable::default() });
     }
 
     fn ids(&mut self, names: Vec<String>) -> Vec<VariableId> {

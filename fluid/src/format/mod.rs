@@ -64,6 +64,10 @@ pub(crate) struct Variable {
     pub name: String,
     /// Absent for anything but a dense tensor of a supported element type.
     pub declared: Option<Declared>,
+    /// The type of its elements, if it is a tensor array.
+    pub array: Option<DType>,
+    /// The number of its tensors, if it is one of PIR's lists.
+    pub items: Option<usize>,
     /// Whether its value is among the weights.
     pub stored: bool,
     /// Where an input is said to be.
@@ -159,6 +163,11 @@ impl Program {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        enforce!(
+            bytes.len() as u64 <= MAX_PROGRAM_BYTES,
+            ResourceExhausted,
+            "it exceeds the 512 MiB limit of a program"
+        );
         match Content::of(bytes) {
             Content::Json => pir::parse(bytes),
             Content::Protobuf => legacy::parse(bytes),

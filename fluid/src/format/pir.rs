@@ -181,6 +181,15 @@ impl Reader {
                 _ => op.name.clone(),
             };
         let inputs: Vec<_> = op.operands.iter().map(|operand| self.slot(operand.id)).collect();
+        // The result of an in-place operator is its operand again, which blocks and later operators may name.
+        let changed = inputs
+            .get(usize::from(name == "pd_op.assign_out_"))
+            .filter(|_| name.ends_with('_') && !name.ends_with("batch_norm_"));
+        if let Some((&variable, id)) =
+            changed.and_then(|slot| slot.variables.first()).zip(op.results[0]["%"].as_i64())
+        {
+            self.ids.insert(id, variable);
+        }
         let results = op.results.as_array().into_iter().flatten();
         let outputs = results.map(|result| self.result(result)).collect::<Option<Vec<_>>>()?;
         let named = |entry: &Value| Some((entry["N"].as_str()?.to_owned(), attribute(&entry["AT"])));
@@ -230,15 +239,23 @@ impl Reader {
     fn result(&mut self, result: &Value) -> Option<Slot> {
         // A block's argument has its id under another key.
         let slot = self.slot(result["%"].as_i64().or(result["#"].as_i64())?);
-        if let Some(&id) = slot.variables.first() {
-            self.variables[id].declared = tensor_type(&result["TT"]);
+        if let Some(variable) = slot
+            .variables
+            .first()
+            .map(|&id| &mut self.variables[id])
+            .filter(|variable| variable.declared.is_none())
+        {
+            variable.declared = tensor_type(&result["TT"], "0.t_dtensor");
+            variable.items =
+                result["TT"]["D"].as_array().filter(|_| result["TT"]["#"] == "0.t_vec").map(Vec::len);
+            variable.array = tensor_type(&result["TT"], "1.t_dense_tensor_array").map(|array| array.dtype);
         }
         Some(slot)
     }
 }
 
-fn tensor_type(value: &Value) -> Option<Declared> {
-    let parts = (value["#"] == "0.t_dtensor").then_some(&value["D"])?;
+fn tensor_type(value: &Value, kind: &str) -> Option<Declared> {
+    let parts = (value["#"] == kind).then_some(&value["D"])?;
     let dtype = match parts[0]["#"].as_str()?.strip_prefix("0.t_")? {
         "bool" => DType::Bool,
         "ui8" => DType::U8,

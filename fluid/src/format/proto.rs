@@ -34,6 +34,8 @@ pub(super) struct VarType {
     pub kind: i32,
     #[prost(message, optional, tag = "3")]
     pub dense: Option<DenseTensorDesc>,
+    #[prost(message, optional, tag = "4")]
+    pub array: Option<DenseTensorDesc>,
 }
 
 #[derive(Message)]

@@ -3,7 +3,6 @@
 //! The only possible check is that each record has the type and shape that the program declares, and that
 //! the file ends with the last one.
 
-use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -87,6 +86,14 @@ pub(crate) fn read(program: &Program, path: &Path) -> Result<Weights> {
     Ok(weights)
 }
 
+/// Reads the contents of a combined file.
+pub(crate) fn decode(program: &Program, bytes: &[u8]) -> Result<Weights> {
+    match program.parameters() {
+        none if none.is_empty() => Ok(Weights::new()),
+        parameters => read_records(program, &parameters, std::io::Cursor::new(bytes), bytes.len() as u64),
+    }
+}
+
 /// Weights of the right types and shapes, for looking at a program whose own are absent.
 pub(crate) fn placeholders(program: &Program) -> Result<Weights> {
     let mut total = 0_usize;
@@ -107,35 +114,42 @@ pub(crate) fn placeholders(program: &Program) -> Result<Weights> {
 }
 
 fn read_file(program: &Program, parameters: &[VariableId], path: &Path) -> Result<Weights> {
-    let read = || {
-        let mut stream = Stream::open(path)?;
-        let weights = parameters.iter().map(|&id| Ok((id, stream.record(&program.variables[id])?)));
-        let weights = weights.collect::<Result<Weights>>()?;
-        match stream.left {
-            0 => Ok(weights),
-            left => Err(mismatch(format!("{left} bytes follow the last of its {} tensors", weights.len()))),
-        }
-    };
-    read().context(|| format!("in {}", path.display()))
+    open(path)
+        .and_then(|(file, len)| read_records(program, parameters, BufReader::new(file), len))
+        .context(|| format!("in {}", path.display()))
+}
+
+fn read_records(
+    program: &Program,
+    parameters: &[VariableId],
+    file: impl Read + Seek,
+    len: u64,
+) -> Result<Weights> {
+    let mut stream = Stream::new(file, len)?;
+    let weights = parameters.iter().map(|&id| Ok((id, stream.record(&program.variables[id])?)));
+    let weights = weights.collect::<Result<Weights>>()?;
+    match stream.left {
+        0 => Ok(weights),
+        left => Err(mismatch(format!("{left} bytes follow the last of its {} tensors", weights.len()))),
+    }
 }
 
 fn mismatch(detail: String) -> Error {
     error!(InvalidArgument, "the weights do not match the program: {detail}")
 }
 
-struct Stream {
-    file: BufReader<File>,
+struct Stream<R> {
+    file: R,
     left: u64,
 }
 
-impl Stream {
-    fn open(path: &Path) -> Result<Self> {
-        let (mut file, left) = open(path)?;
+impl<R: Read + Seek> Stream<R> {
+    fn new(mut file: R, left: u64) -> Result<Self> {
         let mut head = Vec::new();
         file.by_ref().take(HEAD).read_to_end(&mut head)?;
         file.rewind()?;
         match Content::of(&head) {
-            Content::Weights => Ok(Self { file: BufReader::new(file), left }),
+            Content::Weights => Ok(Self { file, left }),
             other => Err(other.instead_of("weights")),
         }
     }

@@ -46,20 +46,14 @@ impl Op for Control {
     }
 
     fn dtypes(&self, _: &[DType]) -> Result<PerResult<DType>> {
-        let body = &self.blocks[0];
-        let is_read = |index: usize| {
-            let (input, yielded) = (body.inputs[index].1, body.outputs.iter().map(|(_, output)| output));
-            body.nodes().flat_map(|node| &node.inputs).chain(yielded).any(|&value| value == input)
-        };
-        let dtype = |(index, [this, that]): (usize, [&Fact; 2])| {
+        let dtype = |[this, that]: [&Fact; 2]| {
             enforce_eq!(that.dtype, this.dtype, InvalidArgument, "a block yields the wrong type");
-            // A block is compiled for the ranks of its inputs. Only a placeholder, which Paddle makes for a
-            // variable that is first set inside the loop, can have another.
-            let is_stable = !self.is_loop() || this.rank() == that.rank() || !is_read(index);
-            enforce!(is_stable, Unimplemented, "a loop turns {this} into {that}");
+            // A block is compiled for the ranks of its inputs.
+            let is_stable = !self.is_loop() || this.rank().is_none() || this.rank() == that.rank();
+            enforce!(is_stable, InvalidArgument, "a loop turns {this} into {that}");
             Ok(this.dtype)
         };
-        self.alternatives()?.into_iter().enumerate().map(dtype).collect()
+        self.alternatives()?.into_iter().map(dtype).collect()
     }
 
     fn shapes(&self, _: &[&Fact]) -> Shapes {

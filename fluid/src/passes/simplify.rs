@@ -1,6 +1,6 @@
 //! Removing what does nothing, and bringing the rest into the few forms that later rules look for.
 
-use phi::ops::{BatchNorm, Binary, Cast, Scale, Transpose, Unary};
+use phi::ops::{BatchNorm, Binary, Cast, Conv2d, Conv2dTranspose, MatMul, Scale, Transpose, Unary};
 use phi::registry::{Decline, require};
 use phi::{DType, DenseTensor, Scalar};
 
@@ -15,6 +15,7 @@ pub(super) const RULES: &[Rule] = &[
     scalar_to_scale,
     compose_scales,
     swish,
+    widen_products,
 ];
 
 fn require_f32(graph: &Rewriter, node: &Node) -> Result<(), Decline> {
@@ -115,6 +116,26 @@ fn swish(graph: &mut Rewriter, node: &Node) -> Outcome {
     };
     let [x, _] = either_order(node).into_iter().find(is_gated).ok_or("neither operand gates the other")?;
     graph.push(Unary::Swish, &[x])
+}
+
+/// Sums of 16-bit floats are kept in `f32` anyway, and that is the type of the tuned kernels.
+fn widen_products(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let op = &node.op;
+    require(
+        op.downcast::<MatMul>().is_some()
+            || op.downcast::<Conv2d>().is_some()
+            || op.downcast::<Conv2dTranspose>().is_some(),
+        "it is not a product",
+    )?;
+    let dtype = graph[node.outputs[0]].fact.dtype;
+    require(matches!(dtype, DType::F16 | DType::BF16), "it is wide enough")?;
+    let inputs = node
+        .inputs
+        .iter()
+        .map(|&input| graph.push(Cast(DType::F32), &[input]))
+        .collect::<Result<Vec<_>, _>>()?;
+    let product = graph.push_shared(op.clone(), &inputs, None)?;
+    graph.push(Cast(dtype), &[product])
 }
 
 /// The two operands of a node, both ways round.

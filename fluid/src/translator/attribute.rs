@@ -42,6 +42,10 @@ const HARMLESS: &[&str] = &[
     "skip_quant",
 ];
 
+/// How the names end of what quantisation tools note on the operators that they have seen.
+const STATISTICS: &[&str] =
+    &["0_threshold", "quantization_type", "bit_length", "activation_bits", "weight_bits"];
+
 /// Whether an attribute that its operator's import did not read leaves the results as they are.
 pub(super) fn is_harmless(name: &str, value: &Attribute) -> bool {
     let is_off = match value {
@@ -53,7 +57,10 @@ pub(super) fn is_harmless(name: &str, value: &Attribute) -> bool {
         Attribute::Variables(_) | Attribute::Other => false,
     };
     // `Scale_` is for oneDNN's integer kernels. `fuse` is how Paddle's own passes record a fusion.
-    HARMLESS.contains(&name) || name.starts_with("Scale_") || (name.starts_with("fuse") && is_off)
+    HARMLESS.contains(&name)
+        || name.starts_with("Scale_")
+        || STATISTICS.iter().any(|end| name.ends_with(end))
+        || (name.starts_with("fuse") && is_off)
 }
 
 pub(super) trait FromAttribute: Sized {
@@ -91,8 +98,8 @@ conversions! {
     bool, "a flag", |value| Scalar::from_attribute(value).map(|flag| flag.to_f64() != 0.0);
     String, "a text", |value| if let Attribute::Text(text) = value { Some(text.clone()) } else { None };
     Layout, "a channels-first or channels-last layout", |value| match &*String::from_attribute(value)? {
-        "NCHW" | "NC" | "NCL" | "NCDHW" | "AnyLayout" => Some(Layout::Nchw),
-        "NHWC" | "NLC" | "NDHWC" => Some(Layout::Nhwc),
+        "NCHW" | "NC" | "NCL" | "NCW" | "NCDHW" | "AnyLayout" => Some(Layout::Nchw),
+        "NHWC" | "NLC" | "NWC" | "NDHWC" => Some(Layout::Nhwc),
         _ => None,
     };
     Option<DType>, "a supported element type", |value| match value {

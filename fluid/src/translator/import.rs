@@ -43,6 +43,11 @@ impl Import {
         Self { legacy_names, input_slots, ..self }
     }
 
+    /// The same names in both formats.
+    pub const fn both(self, names: Names, input_slots: Names) -> Self {
+        self.pir(names).legacy(names, input_slots)
+    }
+
     pub const fn outputs(self, output_slots: Names) -> Self {
         Self { output_slots, ..self }
     }
@@ -54,10 +59,12 @@ impl Import {
     pub fn find(format: Format, name: &str) -> Option<&'static Self> {
         static TABLES: LazyLock<[HashMap<String, &Import>; 2]> =
             LazyLock::new(|| [Format::Legacy, Format::Pir].map(|format| Import::all(format).collect()));
-        TABLES[format as usize].get(name).copied()
+        // The reader has made the result of an in-place operator its operand, so the plain import serves.
+        let plain = name.strip_suffix('_').filter(|_| format == Format::Pir);
+        [name].into_iter().chain(plain).find_map(|name| TABLES[format as usize].get(name).copied())
     }
 
-    fn all(format: Format) -> impl Iterator<Item = (String, &'static Self)> {
+    pub fn all(format: Format) -> impl Iterator<Item = (String, &'static Self)> {
         ops::IMPORTS.into_iter().flatten().flat_map(move |import| {
             let names = if format == Format::Pir { import.pir_names } else { import.legacy_names };
             names.iter().map(move |name| {

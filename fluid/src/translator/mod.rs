@@ -4,8 +4,12 @@
 
 mod algebra;
 mod attribute;
+#[cfg(all(test, feature = "cuda"))]
+mod catalogue;
+mod geometry;
 mod import;
 mod ops;
+mod results;
 mod scope;
 mod source_op;
 
@@ -111,6 +115,11 @@ pub(crate) fn translate(
         if *wanted == Wanted::IfWritten && !scope.is_written(*variable) {
             continue;
         }
+        enforce!(
+            program.variables[*variable].array.is_none(),
+            Unimplemented,
+            "the output {name:?} is a tensor array: export it joined into a tensor"
+        );
         let (mut value, graph) = (scope.read_tensor(*variable)?, scope.graph_mut());
         if *wanted != Wanted::Fetched {
             let op = Transfer { kind: TransferKind::ShadowOutput, to: Side::Accelerator };

@@ -1,19 +1,26 @@
 //! What each variable holds so far. Legacy programs write a variable more than once.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use phi::{Context, Fact, Result, bail, enforce, enforce_le};
+use phi::ops::Cast;
+use phi::{Context, DType, DenseTensor, Fact, Result, bail, enforce, enforce_le};
 
 use super::SourceOp;
 use crate::format::{MAX_BLOCK_DEPTH, Program, VariableId};
 use crate::ir::{Graph, Operands, Origin, ValueId};
+
+/// Loops in loops could otherwise be translated an exponential number of times.
+const MAX_REWINDS: usize = 1024;
 
 pub(super) struct Scope<'a> {
     pub program: &'a Program,
     current: Frame,
     /// The blocks around the current one, outermost first.
     outer: Vec<Frame>,
-    entered: HashSet<usize>,
+    /// The blocks that have been translated, in order and as a set.
+    entered: (Vec<usize>, HashSet<usize>),
+    rewinds: usize,
     written: HashSet<VariableId>,
 }
 
@@ -27,7 +34,32 @@ pub(super) struct Frame {
     pub arguments: Vec<ValueId>,
 }
 
+/// A variable of a block, and the value that it starts with.
+pub(super) struct Argument {
+    pub variable: VariableId,
+    pub value: ValueId,
+    /// Whether the block may rely on that value's rank.
+    pub keeps_rank: bool,
+}
+
 impl Frame {
+    pub fn output(&self, index: usize) -> &Fact {
+        &self.graph[self.graph.outputs[index].1].fact
+    }
+
+    pub fn cast_output(&mut self, index: usize, dtype: DType) -> Result<()> {
+        if index < self.graph.outputs.len() && self.output(index).dtype != dtype {
+            let value = self.graph.outputs[index].1;
+            self.graph.outputs[index].1 =
+                self.graph.append(Arc::new(Cast(dtype)), &[value], Origin::named("cast"))?[0];
+        }
+        Ok(())
+    }
+
+    pub fn reads_argument(&self, index: usize) -> bool {
+        self.graph.nodes().any(|node| node.inputs.contains(&self.graph.inputs[index].1))
+    }
+
     /// An input for a value of the block around it. Extents are left open, as a loop may change them.
     fn add_argument(&mut self, name: &str, around: &Graph, value: ValueId) -> ValueId {
         let fact = &around[value].fact;
@@ -52,8 +84,8 @@ impl Frame {
 
 impl<'a> Scope<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let (current, outer, entered, written) = Default::default();
-        Self { program, current, outer, entered, written }
+        let (current, outer, entered, rewinds, written) = Default::default();
+        Self { program, current, outer, entered, rewinds, written }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -91,6 +123,11 @@ impl<'a> Scope<'a> {
                 frame
             });
         }
+        // A legacy array exists from its declaration on.
+        if let Some(dtype) = variable.array.filter(|_| !self.current.bindings.contains_key(&id)) {
+            let empty = self.current.graph.add_constant(DenseTensor::zeros(dtype, &[0])?);
+            self.define(id, empty);
+        }
         let Some(values) = self.current.bindings.get(&id) else {
             bail!(
                 InvalidArgument,
@@ -113,18 +150,16 @@ impl<'a> Scope<'a> {
         let is_nested_update = self.is_nested() && self.program.variables[id].stored;
         enforce!(!is_nested_update, Unimplemented, "a block updates the parameter {name:?}");
         self.written.insert(id);
-        // A legacy loop has made an argument of each outer variable that it writes. PIR's cannot be seen outside.
-        let is_outer = self.outer.iter().any(|frame| frame.bindings.contains_key(&id));
-        let is_lost = is_outer && self.program.format == crate::format::Format::Pir;
-        enforce!(!is_lost, Unimplemented, "a block changes the outer value {name:?} in place");
         self.current.bindings.insert(id, values.into());
         Ok(())
     }
 
     pub fn translate_block(&mut self, block: usize) -> Result<()> {
-        let is_new = block < self.program.blocks.len() && self.entered.insert(block);
+        let is_new = block < self.program.blocks.len() && self.entered.1.insert(block);
+        self.entered.0.push(block);
         enforce!(is_new, InvalidArgument, "block {block} is missing, or belongs to two operators");
         for operation in &self.program.blocks[block].operations {
+            phi::scope::checkpoint()?;
             let origin =
                 Origin { position: Some((operation.index, block)), ..Origin::named(&operation.name) };
             SourceOp::translate(self, operation, origin.clone()).context(|| format!("in {origin}"))?;
@@ -132,12 +167,12 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// Translates a nested block. Its `arguments` start as these values, and the variables `yielded` are
+    /// Translates a nested block, or an empty one. Its `arguments` start as these values, and the variables `yielded` are
     /// outputs of its graph after any that it yields itself.
     pub fn nested(
         &mut self,
-        block: usize,
-        arguments: &[(VariableId, ValueId)],
+        block: Option<usize>,
+        arguments: &[Argument],
         yielded: &[VariableId],
     ) -> Result<Frame> {
         enforce_le!(
@@ -147,17 +182,35 @@ impl<'a> Scope<'a> {
             "blocks nest deeper than the limit"
         );
         let mut frame = Frame::default();
-        for &(variable, value) in arguments {
+        for &Argument { variable, value, keeps_rank } in arguments {
             let input = frame.add_argument(&self.program.variables[variable].name, self.graph(), value);
+            frame.graph[input].fact.shape.take_if(|_| !keeps_rank);
             frame.bindings.insert(variable, [input][..].into());
         }
         self.outer.push(std::mem::replace(&mut self.current, frame));
-        self.translate_block(block)?;
+        block.map_or(Ok(()), |block| self.translate_block(block))?;
         for &variable in yielded {
             let value = self.read_tensor(variable)?;
             self.current.graph.outputs.push((self.program.variables[variable].name.clone(), value));
         }
         Ok(std::mem::replace(&mut self.current, self.outer.pop().unwrap_or_default()))
+    }
+
+    /// Where [`Self::rewind`] can go back to.
+    pub fn mark(&self) -> usize {
+        self.entered.0.len()
+    }
+
+    /// Lets the blocks since a mark be translated again.
+    pub fn rewind(&mut self, mark: usize) -> Result<()> {
+        self.rewinds += 1;
+        enforce!(
+            self.rewinds <= MAX_REWINDS,
+            ResourceExhausted,
+            "the types and ranks in the loops do not settle"
+        );
+        self.entered.0.drain(mark..).for_each(|block| _ = self.entered.1.remove(&block));
+        Ok(())
     }
 
     pub fn is_nested(&self) -> bool {

@@ -2,15 +2,16 @@
 //!
 //! Operands go by their PIR position. An attribute's name is written `pir|legacy` where the two differ.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use phi::device::Priority;
-use phi::ops::{Cast, Concat, Flatten, PerResult, Unsqueeze};
+use phi::ops::{Cast, Concat, Flatten, Late, PerResult, WithRank};
 use phi::{DType, DenseTensor, Fact, Op, Result, Scalar, bail, enforce, enforce_eq, error};
 
 use super::attribute::{FromAttribute, is_harmless};
 use super::{Import, Scope};
-use crate::format::{Attribute, Format, Operation, Slot, VariableId};
+use crate::format::{Attribute, Declared, Format, Operation, Slot, VariableId};
 use crate::ir::{Operands, Origin, StreamName, ValueId, fold};
 
 /// Results up to this size are computed at once, since they may be the axes or shapes of later operators.
@@ -19,12 +20,16 @@ const FOLDED_ELEMENTS: usize = 256;
 pub(super) struct SourceOp<'a, 'p> {
     pub scope: &'a mut Scope<'p>,
     pub operation: &'a Operation,
-    import: &'static Import,
+    pub(super) import: &'static Import,
     pub origin: Origin,
     read_attributes: Vec<bool>,
     /// The number of leading operands that the import has asked for.
     read_operands: usize,
     first_operand: Option<ValueId>,
+    /// Whether the import has asked for a rank that only a call can tell.
+    lacks_rank: Cell<bool>,
+    /// Whether such operands are taken to have their declared ranks, which each call then checks.
+    trusts_ranks: bool,
 }
 
 impl<'a, 'p> SourceOp<'a, 'p> {
@@ -33,10 +38,25 @@ impl<'a, 'p> SourceOp<'a, 'p> {
             bail!(Unimplemented, "the operator is unsupported")
         };
         let read_attributes = vec![false; operation.attributes.len()];
-        let mut op =
-            Self { scope, operation, import, origin, read_attributes, read_operands: 0, first_operand: None };
+        let mut op = Self {
+            scope,
+            operation,
+            import,
+            origin,
+            read_attributes,
+            read_operands: 0,
+            first_operand: None,
+            lacks_rank: false.into(),
+            trusts_ranks: false,
+        };
         op.origin.stream = op.requested_stream()?;
-        (import.translate)(&mut op)?;
+        let mut outcome = (import.translate)(&mut op);
+        // Declarations can be wrong, so they are the last resort.
+        if outcome.is_err() && op.lacks_rank.get() {
+            op.trusts_ranks = true;
+            outcome = (import.translate)(&mut op);
+        }
+        outcome?;
         op.keep_x_shape()?;
         op.check_nothing_is_left()
     }
@@ -88,7 +108,12 @@ impl<'a, 'p> SourceOp<'a, 'p> {
         &self.scope.graph()[value].fact
     }
 
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.fact(value).dtype
+    }
+
     pub fn rank(&self, value: ValueId) -> Result<usize> {
+        self.lacks_rank.set(self.lacks_rank.get() || self.fact(value).rank().is_none());
         self.fact(value)
             .rank()
             .ok_or_else(|| error!(Unimplemented, "an operand's rank is known only in a call"))
@@ -120,15 +145,22 @@ impl<'a, 'p> SourceOp<'a, 'p> {
     }
 
     fn read(&mut self, variables: &[VariableId]) -> Result<Operands> {
-        variables.iter().try_fold(Operands::new(), |mut all, &variable| {
-            all.extend(self.scope.read(variable)?);
-            Ok(all)
-        })
+        let mut all = Operands::new();
+        for &variable in variables {
+            let (mut values, declared) =
+                (self.scope.read(variable)?, &self.scope.program.variables[variable].declared);
+            if let ([value], Some(declared)) = (&mut values[..], declared)
+                && self.trusts_ranks
+                && self.fact(*value).rank().is_none()
+            {
+                *value = self.push(WithRank(declared.shape.len()), &[*value])?;
+            }
+            all.extend(values);
+        }
+        Ok(all)
     }
 
-    /// The tensors of an operand; none if it is absent.
-    pub fn list(&mut self, position: usize) -> Result<Operands> {
-        self.skip_operand(position);
+    fn operand_variables(&self, position: usize) -> &'a [VariableId] {
         let inputs = &self.operation.inputs;
         let slot = if self.is_legacy() {
             let mut names =
@@ -137,7 +169,19 @@ impl<'a, 'p> SourceOp<'a, 'p> {
         } else {
             inputs.get(position)
         };
-        self.read(slot.map_or(&[], |slot| &slot.variables))
+        slot.map_or(&[], |slot| &slot.variables)
+    }
+
+    /// The tensors of an operand; none if it is absent.
+    pub fn list(&mut self, position: usize) -> Result<Operands> {
+        self.skip_operand(position);
+        self.read(self.operand_variables(position))
+    }
+
+    /// The first `N` operands.
+    pub fn inputs<const N: usize>(&mut self) -> Result<[ValueId; N]> {
+        let values = (0..N).map(|position| self.input(position)).collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|position| values[position]))
     }
 
     /// Declares that an operand does not matter.
@@ -236,86 +280,70 @@ impl<'a, 'p> SourceOp<'a, 'p> {
         Ok(self.push_many(op, inputs)?[0])
     }
 
-    /// Appends the operator that gives the result.
-    pub fn emit(&mut self, op: impl Op, inputs: &[ValueId]) -> Result<()> {
-        let results = self.push_many(op, inputs)?;
-        self.bind(0, &results)
-    }
-
-    /// Appends an operator that gives its operand back, for the sake of its effect.
-    pub fn emit_effect(&mut self, op: impl Op) -> Result<()> {
-        let operand = self.input(0)?;
-        let result = self.push(op, &[operand])?;
-        self.bind_unless_in_place(&[result])
-    }
-
-    /// For results that are the operands again. In place nothing changes, so a parameter is not updated.
-    pub fn bind_unless_in_place(&mut self, results: &[ValueId]) -> Result<()> {
-        let operands = self.operation.inputs.first().map_or(&[][..], |slot| &slot.variables);
-        if [operands, &[]].contains(&self.output_variables(0)) { Ok(()) } else { self.bind(0, results) }
-    }
-
-    /// Binds the result, and the operand too if the operator's PIR name says that it works in place.
-    pub fn bind_maybe_in_place(&mut self, result: ValueId) -> Result<()> {
-        if !self.is_legacy() && self.operation.name.ends_with('_') {
-            self.overwrite(0, result)?;
-        }
-        self.bind(0, &[result])
-    }
-
-    /// The variables of a result; none if it is absent.
-    pub fn output_variables(&self, position: usize) -> &'a [VariableId] {
-        let outputs = &self.operation.outputs;
-        let is_named =
-            |slot: &&Slot| self.import.output_slots[position].split('|').any(|name| name == slot.name);
-        (if self.is_legacy() { outputs.iter().find(is_named) } else { outputs.get(position) })
-            .map_or(&[], |slot| &slot.variables)
-    }
-
-    pub fn declared_rank(&self, position: usize) -> Option<usize> {
-        Some(
-            self.scope.program.variables[*self.output_variables(position).first()?]
-                .declared
-                .as_ref()?
-                .shape
-                .len(),
-        )
-    }
-
     /// The name in the file of an operand's first variable.
     pub fn operand_name(&self, position: usize) -> Option<String> {
         let variable = *self.operation.inputs.get(position)?.variables.first()?;
         Some(self.scope.program.variables[variable].name.clone())
     }
 
-    /// Gives a PIR operand a new value, as an in-place operator does.
-    pub fn overwrite(&mut self, position: usize, value: ValueId) -> Result<()> {
-        let mut variables = self.operation.inputs.get(position).into_iter().flat_map(|slot| &slot.variables);
-        variables.try_for_each(|&variable| self.scope.write(variable, &[value]))
+    /// How the file declares an operand's first variable.
+    pub fn declared_operand(&self, position: usize) -> Option<&'p Declared> {
+        self.scope.program.variables[*self.operand_variables(position).first()?].declared.as_ref()
     }
 
-    /// Says which tensors a result is.
-    pub fn bind(&mut self, position: usize, values: &[ValueId]) -> Result<()> {
-        let variables = self.output_variables(position);
-        if !self.is_legacy() {
-            return variables.iter().try_for_each(|&variable| self.scope.write(variable, values));
+    /// Whether an operand is a tensor array.
+    pub fn is_array(&self, position: usize) -> bool {
+        self.operand_variables(position)
+            .iter()
+            .any(|&variable| self.scope.program.variables[variable].array.is_some())
+    }
+
+    /// Appends the operator that `build` makes of a [`Self::vector`], even of one that only a call computes.
+    /// `example` is any valid vector, and stands for an absent one.
+    pub fn with_numbers<T: Op>(
+        &mut self,
+        position: usize,
+        names: &str,
+        example: &[i64],
+        operands: &[ValueId],
+        build: impl Fn(&[i64]) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<PerResult<ValueId>> {
+        let Some(vector) = self.vector(position, names, DType::I64)? else {
+            return self.push_many(build(example)?, operands);
+        };
+        if let Some(numbers) = &self.fact(vector).value {
+            return self.push_many(build(numbers.data()?)?, operands);
         }
-        enforce_eq!(
-            variables.len(),
-            values.len(),
-            InvalidArgument,
-            "the operator has the wrong number of outputs"
-        );
-        for (&variable, &(mut value)) in variables.iter().zip(values) {
-            // Paddle had no 0-D tensors before 2.5. Only the declaration tells which kind a program means.
-            let declared = self.scope.program.variables[variable].declared.as_ref();
-            if self.fact(value).rank() == Some(0)
-                && declared.is_some_and(|declared| declared.shape.len() == 1)
-            {
-                value = self.push(Unsqueeze(vec![0]), &[value])?;
-            }
-            self.scope.write(variable, &[value])?;
+        let example = Arc::new(build(example)?);
+        let build = Box::new(move |numbers: &[i64]| build(numbers).map(|op| Arc::new(op) as _));
+        self.push_many(Late { example, operands: operands.len(), build }, &[operands, &[vector]].concat())
+    }
+
+    /// Like [`Self::with_numbers`], for one number.
+    pub fn with_axis<T: Op>(
+        &mut self,
+        position: usize,
+        names: &str,
+        default: i64,
+        operands: &[ValueId],
+        build: impl Fn(i64) -> T + Send + Sync + 'static,
+    ) -> Result<PerResult<ValueId>> {
+        self.with_numbers(position, names, &[default], operands, move |numbers| match *numbers {
+            [axis] => Ok(build(axis)),
+            _ => Err(error!(InvalidArgument, "{numbers:?} is not one axis")),
+        })
+    }
+
+    /// A [`Self::vector`] of one number, as a 0-D tensor with the type of `model`.
+    pub fn number(&mut self, position: usize, names: &str, model: ValueId, default: f64) -> Result<ValueId> {
+        match self.vector(position, names, self.dtype(model))? {
+            Some(vector) => self.reshape(vector, &[]),
+            None => self.number_like(model, default),
         }
-        Ok(())
+    }
+
+    /// Whether a [`Self::vector`] is absent or known at load.
+    pub fn is_known(&mut self, position: usize, names: &str) -> Result<bool> {
+        Ok(self.vector(position, names, DType::F64)?.is_none_or(|vector| self.fact(vector).value.is_some()))
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn meet(job: &str, rank: usize, size: usize, timeout: Duration) -> Re
     let mut backoff = Backoff::new();
     let mut wait_for = |peer| match backoff.pause() {
         Some(waited) if waited > timeout => Err(timed_out(peer, "the process group", timeout)),
-        _ => Ok(()),
+        _ => crate::scope::checkpoint(),
     };
     if rank > 0 {
         loop {

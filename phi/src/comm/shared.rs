@@ -288,6 +288,7 @@ impl Transport for SharedMemory {
             } else if let Some(waited) = backoff.pause() {
                 // A rank may write its last message and then go, so one more look comes before the error.
                 farewell = self.blame(peer);
+                crate::scope::checkpoint()?;
                 if waited > timeout {
                     return Err(timed_out(peer, header, timeout));
                 }

@@ -49,7 +49,7 @@ pub(super) fn calls(op: &dyn Op, inputs: &[&Fact]) -> Vec<Call> {
         conv2d(op, inputs[1])
     } else if let Some(op) = op.downcast::<Conv2dTranspose>().filter(|op| op.epilogue == plain) {
         vec![conv2d_transpose(op)]
-    } else if let Some(op) = op.downcast() {
+    } else if let Some(op) = op.downcast::<Pool2d>().filter(|op| op.pooling != Pooling::Sum) {
         vec![pool2d(op)]
     } else if let Some(&Softmax { axis, .. }) = op.downcast() {
         vec![call(op.name(), [Int(axis)])]

@@ -27,7 +27,7 @@ pub(crate) fn vector_form(op: Unary) -> Option<Activation> {
         Unary::Exp => Activation::Exp,
         Unary::Abs => Activation::Abs,
         Unary::Sqrt => Activation::Sqrt,
-        Unary::Log | Unary::Rsqrt => return None,
+        Unary::Log | Unary::Rsqrt | Unary::Other(_) => return None,
     })
 }
 
@@ -99,7 +99,7 @@ impl Prepare for Zip {
             Binary::Divide => Arithmetic::Divide,
             Binary::Maximum => Arithmetic::Maximum,
             Binary::Minimum => Arithmetic::Minimum,
-            Binary::Power => return Err("the function has no vector form".into()),
+            _ => return Err("the function has no vector form".into()),
         }))
     }
 }

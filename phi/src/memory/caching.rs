@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Allocation, Allocator, Counters, Stats};
 use crate::device::{Device, Memory, release_finished};
+use crate::scope::{Budget, Charge};
 use crate::{Place, Result};
 
 const GRANULE: usize = 512;
@@ -74,7 +75,7 @@ impl Allocator for CachingAllocator {
         // Eight sizes per doubling: at most an eighth is wasted, and similar requests share blocks.
         let step = (1_usize << bytes.max(1).ilog2() >> 3).max(GRANULE);
         let size = bytes.max(1).checked_next_multiple_of(step).unwrap_or(bytes);
-        let address = self.obtain(size)?;
+        let (_charge, address) = (Budget::charge(bytes)?, self.obtain(size)?);
         let place =
             if self.memory == Memory::Pinned { Place::GpuPinned } else { self.device.place().clone() };
         self.counters.record_allocation(size);
@@ -85,7 +86,7 @@ impl Allocator for CachingAllocator {
                 bytes,
                 place,
                 true,
-                Loan { address, size, home: self, is_retired: false.into() },
+                Loan { address, size, home: self, is_retired: false.into(), _charge },
             )
         })
     }
@@ -104,6 +105,7 @@ pub(crate) struct Loan {
     size: usize,
     home: Arc<CachingAllocator>,
     is_retired: AtomicBool,
+    _charge: Option<Charge>,
 }
 
 impl Loan {

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use memmap2::MmapMut;
 
 use super::{ALIGNMENT, Allocation, Allocator, Counters, Stats};
+use crate::scope::{Budget, Charge};
 use crate::{Place, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -27,12 +28,15 @@ impl HostAllocator {
 
 impl Allocator for HostAllocator {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
+        let _charge = Budget::charge(bytes)?;
         let found = if bytes >= HUGE_PAGE { Backing::map(bytes) } else { Backing::heap(bytes) };
         let (start, backing) =
             found.ok_or_else(|| error!(ResourceExhausted, "cannot allocate {bytes} bytes on cpu"))?;
         self.counters.record_allocation(bytes);
         // SAFETY: the block is zeroed, nobody else has it, and `Block` frees it.
-        Ok(unsafe { Allocation::new(start, bytes, Place::Cpu, true, Block { backing, bytes, home: self }) })
+        Ok(unsafe {
+            Allocation::new(start, bytes, Place::Cpu, true, Block { backing, bytes, home: self, _charge })
+        })
     }
 
     fn stats(&self) -> Stats {
@@ -74,6 +78,7 @@ struct Block {
     backing: Backing,
     bytes: usize,
     home: Arc<HostAllocator>,
+    _charge: Option<Charge>,
 }
 
 // SAFETY: the pointer is used only to free the block, which any thread may do.

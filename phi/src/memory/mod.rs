@@ -92,7 +92,6 @@ impl Allocation {
         &self.place
     }
 
-    #[cfg(target_os = "linux")]
     pub(crate) fn owner<T: Any>(&self) -> Option<&T> {
         self.owner.as_ref()?.downcast_ref()
     }
@@ -182,5 +181,14 @@ mod tests {
         assert_eq!(recycler.clone().allocate(900_000).unwrap().start(), address);
         drop((recycler, second));
         assert_eq!(host.stats().allocated, 0);
+    }
+}
+
+/// Asks the C library to give the system the freed memory that it holds.
+pub fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -23,6 +23,13 @@ impl Recycler {
         Self { source, capacity, spare: Mutex::default() }
     }
 
+    /// Gives the spare blocks back.
+    pub fn clear(&self) {
+        if let Ok(mut spare) = self.spare.try_lock() {
+            spare.clear();
+        }
+    }
+
     fn take(&self, bytes: usize) -> Option<Allocation> {
         let mut spare = self.spare.try_lock().ok()?;
         let fits = spare.iter().rposition(|block| block.len >= bytes && block.len / 2 <= bytes)?;

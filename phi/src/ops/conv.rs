@@ -53,8 +53,7 @@ impl Op for Conv2d {
         widened::<f64>(&inputs[..2], &mut sums, |data, out| {
             for_each_tap(&sweeps, self.groups, result, inputs[1].dims(), image, |sum, weight, pixel| {
                 out[sum] += data[0][pixel] * data[1][weight];
-            });
-            Ok(())
+            })
         })?;
         self.epilogue.apply(sums, self.layout.channel_axis(4), inputs, &mut outputs[0])
     }
@@ -143,8 +142,7 @@ impl Op for Conv2dTranspose {
         widened::<f64>(&inputs[..2], &mut sums, |data, out| {
             for_each_tap(&sweeps, self.groups, image, inputs[1].dims(), result, |pixel, weight, sum| {
                 out[sum] += data[0][pixel] * data[1][weight];
-            });
-            Ok(())
+            })
         })?;
         self.epilogue.apply(sums, self.layout.channel_axis(4), inputs, &mut outputs[0])
     }
@@ -183,9 +181,12 @@ pub(super) fn for_each_tap(
     filter: &[usize],
     pixels: Pixels,
     mut visit: impl FnMut(usize, usize, usize),
-) {
+) -> Result<()> {
     let (weights, per_group) = (Pixels::new(Layout::Nchw, filter), filter[0] / groups);
     for position @ [image, kernel, y, x] in positions.indices() {
+        if x == 0 {
+            crate::scope::checkpoint()?;
+        }
         let at = positions.at(position);
         for (i, j) in (0..rows.taps).flat_map(|i| (0..columns.taps).map(move |j| (i, j))) {
             if let (Some(row), Some(column)) =
@@ -198,4 +199,5 @@ pub(super) fn for_each_tap(
             }
         }
     }
+    Ok(())
 }

@@ -66,6 +66,8 @@ impl Derivative {
                 0.5 * (1.0 + bend + v * (1.0 - bend * bend) * scale * (1.0 + 3.0 * cubic * v * v))
             }
             Unary::Log => v.recip(),
+            // No import asks for these.
+            Unary::Other(_) => f64::NAN,
             Unary::Abs => f64::from(v > 0.0) - f64::from(v < 0.0),
         }
     }
@@ -171,8 +173,7 @@ impl Op for ConvGrad {
                 let (own, other) =
                     if self.operand == 0 { (x, data[1][weight]) } else { (weight, data[0][x]) };
                 out[own] += other * data[2][y];
-            });
-            Ok(())
+            })
         })
     }
 }

@@ -2,7 +2,23 @@
 //!
 //! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
 
+mod arrays;
 mod binary;
+mod complex;
+mod decode;
+mod detection;
+mod function;
+mod generate;
+mod index;
+mod inverse;
+mod late;
+mod pad;
+mod quantize;
+mod recurrent;
+mod resample;
+mod search;
+mod sort;
+
 mod chain;
 mod communicate;
 mod compare;
@@ -29,25 +45,40 @@ use std::fmt::Debug;
 
 use smallvec::{SmallVec, smallvec};
 
+pub use arrays::{ArrayOp, Assert, Pick};
 pub use binary::Binary;
 pub use chain::Chain;
 pub use communicate::{Communicate, Communication};
 pub use compare::Compare;
+pub use complex::{Fourier, Pairs};
 pub use conv::{Conv2d, Conv2dTranspose};
+pub use decode::{GatherTree, Viterbi};
+pub use detection::*;
 pub use embedding::Embedding;
 pub use epilogue::Epilogue;
+pub use function::Function;
+pub use generate::{Random, Range};
 pub use gradient::{ConvGrad, Convolution, Derivative, EmbeddingGrad, PoolGrad, SumTo, Targets};
+pub use index::{Index, Scatter, Select, SetSlice};
 pub use interpolate::{Interpolate, Sampling};
+pub use inverse::Inverse;
 pub use join::{Concat, Sections, Split};
+pub use late::Late;
 pub use matmul::MatMul;
 pub use movement::{Cast, Expand, ShapeOf, Slice, Transpose};
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
-pub use pool::{Pool2d, PoolRegion, Pooling};
+pub use pad::{Border, Pad};
+pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
 pub use print::Print;
+pub use quantize::Quantize;
+pub use recurrent::{Cell, Recurrence};
 pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
+pub use resample::{DeformedPatches, Filter, GridSample, Resample};
+pub use search::{NonZero, SearchSorted, Unique};
+pub use sort::{Running, Scan, Sort};
 pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
-pub use view::{Flatten, Reshape, Squeeze, Unsqueeze};
+pub use view::{Flatten, Reshape, Squeeze, Unsqueeze, WithRank};
 pub use window::{Padding, Window};
 #[cfg(feature = "cuda")]
 pub(crate) use {matmul::Products, pool::Regions};
@@ -113,7 +144,7 @@ pub trait Op: Any + Debug + Send + Sync {
         false
     }
 
-    /// Whether its results' extents are known only once it has run. Its kernel then allocates them.
+    /// Whether its results' extents are known only once it has run. Its kernel then replaces them.
     fn decides_shapes(&self) -> bool {
         false
     }
@@ -156,6 +187,7 @@ impl dyn Op {
     pub fn allocate_results(&self, inputs: &[&DenseTensor]) -> Result<PerResult<DenseTensor>> {
         let facts: Vec<_> = inputs.iter().map(|&input| Fact::from(input.clone())).collect();
         let allocate = |fact: Fact| match fact.dims() {
+            _ if self.decides_shapes() => DenseTensor::shape_only(fact.dtype, &[]),
             Some(dims) => DenseTensor::zeros(fact.dtype, &dims),
             None => Err(error!(Fatal, "the shape rule of {} left a shape open", self.name())),
         };

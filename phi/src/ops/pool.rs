@@ -17,6 +17,8 @@ pub enum Pooling {
     Average,
     /// The mean of the pixels and the padding.
     AverageWithPadding,
+    #[allow(missing_docs)]
+    Sum,
 }
 
 /// How an image is divided into regions.
@@ -104,7 +106,7 @@ impl Pool2d {
     /// What a region's sum or maximum is divided by.
     pub(crate) fn divisor(&self, rows: &(Range<usize>, usize), columns: &(Range<usize>, usize)) -> usize {
         match self.pooling {
-            Pooling::Max => 1,
+            Pooling::Max | Pooling::Sum => 1,
             Pooling::Average => rows.0.len() * columns.0.len(),
             Pooling::AverageWithPadding => rows.1 * columns.1,
         }
@@ -149,5 +151,39 @@ impl Op for Pool2d {
 
     fn layout(&self) -> Option<Layout> {
         Some(self.layout)
+    }
+}
+
+/// For each region of a channels-first image, the offset in its plane of its first maximum, as `int32`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolPeaks(pub Pool2d);
+
+impl Op for PoolPeaks {
+    fn name(&self) -> &'static str {
+        "max_pool2d_with_index"
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        floats(self, inputs).map(|_| [DType::I32].into())
+    }
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        self.0.shapes(inputs)
+    }
+
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        let (regions, [image, result]) = (
+            self.0.regions(inputs[0])?,
+            [inputs[0], &outputs[0]].map(|tensor| Pixels::new(self.0.layout, tensor.dims())),
+        );
+        widened::<f64>(inputs, &mut outputs[0], |data, out| {
+            for index @ [n, c, y, x] in result.indices() {
+                let (value, columns) = (|(y, x)| data[0][image.at([n, c, y, x])], regions[1].span(x).0);
+                let pixels = regions[0].span(y).0.flat_map(|y| columns.clone().map(move |x| (y, x)));
+                let peak = pixels.reduce(|best, next| if value(next) > value(best) { next } else { best });
+                out[result.at(index)] = peak.map_or(-1.0, |(y, x)| (y * image.dims[3] + x) as f64);
+            }
+            Ok(())
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::wide::{Number, as_numbers, widened};
-use super::{Op, PerResult, Shapes, floats, one, reals};
+use super::{Function, Op, PerResult, Shapes, floats, one, reals};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// A function applied to each element of a floating-point tensor.
@@ -35,6 +35,8 @@ pub enum Unary {
     Abs,
     Sqrt,
     Rsqrt,
+    /// One that has no tuned form.
+    Other(Function),
 }
 
 impl Unary {
@@ -60,6 +62,7 @@ impl Unary {
             Self::Abs => x.abs(),
             Self::Sqrt => x.sqrt(),
             Self::Rsqrt => x.sqrt().recip(),
+            Self::Other(function) => function.eval(x),
         }
     }
 
@@ -86,6 +89,7 @@ impl Op for Unary {
             Self::Abs => "abs",
             Self::Sqrt => "sqrt",
             Self::Rsqrt => "rsqrt",
+            Self::Other(function) => function.name(),
         }
     }
 

@@ -129,3 +129,15 @@ impl Op for Unsqueeze {
         one(shape)
     }
 }
+
+/// Fails unless its operand has this rank, on which what follows was built.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WithRank(pub usize);
+
+impl Op for WithRank {
+    view!("with_rank");
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        one(inputs[0].with_rank(self.0, "a tensor, compared with its declaration,")?)
+    }
+}

@@ -1,6 +1,6 @@
 //! The two number types that reference kernels compute in.
 
-use crate::{DenseTensor, Element, Result, Scalar};
+use crate::{DType, DenseTensor, Element, Result, Scalar};
 
 /// `f64` or `i64`. Integers wrap, as Paddle's do.
 pub(super) trait Number: Element + PartialOrd {
@@ -57,6 +57,50 @@ impl Number for i64 {
         enforce!(other != 0, InvalidArgument, "integer division of {self} by zero");
         Ok(self.wrapping_div(other))
     }
+}
+
+/// The elements of a tensor as `N`.
+pub(super) struct Wide<N>(DenseTensor, std::marker::PhantomData<N>);
+
+pub(super) type Ints = Wide<i64>;
+
+impl<N: Number> Wide<N> {
+    pub fn of(tensor: &DenseTensor) -> Result<Self> {
+        let wide = tensor.cast(N::DTYPE)?;
+        wide.bytes()?;
+        Ok(Self(wide, std::marker::PhantomData))
+    }
+}
+
+impl<N: Number> std::ops::Deref for Wide<N> {
+    type Target = [N];
+
+    fn deref(&self) -> &[N] {
+        self.0.data().unwrap_or_default()
+    }
+}
+
+/// A tensor of any type with these values.
+pub(super) fn reals_as(
+    dtype: DType,
+    dims: &[usize],
+    values: impl IntoIterator<Item = f64>,
+) -> Result<DenseTensor> {
+    DenseTensor::from_scalars(dtype, dims, values.into_iter().map(Scalar::Float))
+}
+
+/// Like [`reals_as`], for indices and counts.
+pub(super) fn integers(
+    dtype: DType,
+    dims: &[usize],
+    values: impl IntoIterator<Item = usize>,
+) -> Result<DenseTensor> {
+    DenseTensor::from_scalars(dtype, dims, values.into_iter().map(|value| Scalar::Int(value as i64)))
+}
+
+/// Gives a result these values.
+pub(super) fn fill(out: &mut DenseTensor, values: impl IntoIterator<Item = f64>) -> Result<()> {
+    reals_as(out.dtype(), out.dims(), values)?.cast_into(out)
 }
 
 /// Widens the inputs to `N`, has `compute` fill a zeroed result, and narrows that into `out`.

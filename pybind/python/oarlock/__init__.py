@@ -17,7 +17,7 @@ from oarlock._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from oarlock._native import Model, ProgramPair, Tensor, TensorSpec, __version__, load
+from oarlock._native import Model, ProgramPair, Tensor, TensorSpec, __version__, load, load_bytes
 
 if sys.platform == "linux":
     from oarlock import _sharing
@@ -41,4 +41,5 @@ __all__ = [
     "core",
     "distributed",
     "load",
+    "load_bytes",
 ]

@@ -43,6 +43,11 @@ STAND_IN_FUNCTION(fabs)
 STAND_IN_FUNCTION(floor)
 STAND_IN_FUNCTION(round)
 STAND_IN_FUNCTION(trunc)
+STAND_IN_FUNCTION(ceil)
+STAND_IN_FUNCTION(rint)
+STAND_IN_FUNCTION(sin)
+STAND_IN_FUNCTION(cos)
+STAND_IN_FUNCTION(erf)
 inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float pow(float a, float b) { return __builtin_powf(a, b); }
 inline double pow(double a, double b) { return __builtin_pow(a, b); }

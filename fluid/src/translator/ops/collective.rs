@@ -71,7 +71,7 @@ fn push(op: &mut SourceOp, kind: Communication, operand: ValueId) -> Result<Valu
 fn plain(op: &mut SourceOp, collective: Collective) -> Result<()> {
     let x = op.input(0)?;
     let result = push(op, Communication::Collective(collective), x)?;
-    op.bind_maybe_in_place(result)
+    op.give(result)
 }
 
 fn reduction(op: &mut SourceOp) -> Result<ReduceOp> {
@@ -153,12 +153,12 @@ fn joined(op: &mut SourceOp, x: ValueId) -> Result<ValueId> {
 
 fn concat(op: &mut SourceOp) -> Result<()> {
     let result = op.input(0).and_then(|x| joined(op, x))?;
-    op.bind_maybe_in_place(result)
+    op.give(result)
 }
 
 fn split(op: &mut SourceOp) -> Result<()> {
     let (rank, parts) = local(op).and(op.input(0)).and_then(|x| parts(op, x, -1))?;
-    op.bind_maybe_in_place(parts[rank])
+    op.give(parts[rank])
 }
 
 fn embedding(op: &mut SourceOp) -> Result<()> {

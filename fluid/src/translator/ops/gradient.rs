@@ -3,7 +3,7 @@
 use phi::ops::*;
 use phi::{Result, enforce, shape};
 
-use super::{Import, SourceOp, activation, arithmetic, image, layers, reduce};
+use super::{Import, SourceOp, activation, arithmetic, conv, layers, pool, reduce};
 use crate::ir::ValueId;
 
 macro_rules! unary {
@@ -67,11 +67,12 @@ pub(super) const IMPORTS: &[Import] = &[
         "keep_dim",
     ]),
     of_x(pool2d, &["pool2d_grad"]),
-    Import::new(|op| image::conv2d(op).and_then(|conv| convolution(op, Convolution::Direct(conv))))
+    Import::new(|op| conv::conv2d(op).and_then(|conv| convolution(op, Convolution::Direct(conv))))
         .legacy(&["conv2d_grad", "depthwise_conv2d_grad"], CONV_SLOTS)
         .outputs(&["Input@GRAD", "Filter@GRAD"]),
     Import::new(|op| {
-        image::conv2d_transpose(op, 3).and_then(|conv| convolution(op, Convolution::Transposed(conv)))
+        let conv = conv::conv2d_transpose(op)?(&op.known(3, "output_size")?.unwrap_or_default())?;
+        convolution(op, Convolution::Transposed(conv))
     })
     .legacy(&["conv2d_transpose_grad", "depthwise_conv2d_transpose_grad"], CONV_SLOTS)
     .outputs(&["Input@GRAD", "Filter@GRAD"]),
@@ -188,7 +189,8 @@ fn reduction(op: &mut SourceOp, reduction: Reduction) -> Result<()> {
 }
 
 fn pool2d(op: &mut SourceOp) -> Result<()> {
-    let ([gradient, x], forward) = (op.inputs()?, image::pool2d(op, 3)?);
+    let [gradient, x] = op.inputs()?;
+    let forward = pool::pool2d(op)?(&op.known(3, "kernel_size|ksize")?.unwrap_or_default())?;
     op.emit(PoolGrad(forward), &[x, gradient])
 }
 

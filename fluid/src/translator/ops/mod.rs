@@ -3,38 +3,71 @@
 
 mod activation;
 mod arithmetic;
+mod arrays;
 mod collective;
+mod complex;
 mod control;
+mod conv;
 mod create;
 mod device;
+mod einsum;
 mod gradient;
-mod image;
+mod index;
 mod layers;
 mod lists;
 mod loss;
+mod maths;
+mod matrix;
 mod normalize;
 mod optimizer;
+mod padding;
+mod pool;
+mod priors;
+mod products;
+mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
+mod regions;
+mod resize;
 mod shape;
+mod sort;
+mod window;
 
 use super::{Import, SourceOp};
 
-pub(super) const IMPORTS: [&[Import]; 15] = [
+pub(super) const IMPORTS: [&[Import]; 31] = [
     activation::IMPORTS,
     arithmetic::IMPORTS,
+    arrays::IMPORTS,
     collective::IMPORTS,
+    complex::IMPORTS,
     control::IMPORTS,
+    conv::IMPORTS,
     create::IMPORTS,
     device::IMPORTS,
+    einsum::IMPORTS,
     gradient::IMPORTS,
-    image::IMPORTS,
+    index::IMPORTS,
     layers::IMPORTS,
     lists::IMPORTS,
     loss::IMPORTS,
+    maths::IMPORTS,
+    matrix::IMPORTS,
     normalize::IMPORTS,
     optimizer::IMPORTS,
+    padding::IMPORTS,
+    pool::IMPORTS,
+    priors::IMPORTS,
+    products::IMPORTS,
+    quantize::IMPORTS,
+    random::IMPORTS,
+    recurrent::IMPORTS,
     reduce::IMPORTS,
+    regions::IMPORTS,
+    resize::IMPORTS,
     shape::IMPORTS,
+    sort::IMPORTS,
 ];
 
 /// The import of an operator whose only operand is its first.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Walk, address, c_types};
 use crate::cuda::launch::{Argument, Function, Launcher, Source, index};
-use crate::ops::{Binary, Cast, Chain, Compare, Scale, Unary};
+use crate::ops::{self, Binary, Cast, Chain, Compare, Scale, Unary};
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DType, DenseTensor, DeviceContext, Op, Result, strided};
 
@@ -18,6 +18,11 @@ register!(Elementwise<Compare>, "elementwise", DType::ALL);
 register!(Elementwise<Cast>, "elementwise", DType::ALL);
 
 const WORDS: usize = 48;
+/// The other functions that CUDA has under Paddle's name.
+const IN_CUDA: [ops::Function; 8] = {
+    use ops::Function::*;
+    [Floor, Ceil, Trunc, Round, Rint, Sin, Cos, Erf]
+};
 
 #[repr(C)]
 struct Operands {
@@ -37,6 +42,8 @@ pub(super) fn unary(op: Unary, x: &str) -> Option<String> {
         Unary::HardSwish => ("hard_swish", &[]),
         Unary::GeluTanh => ("gelu_tanh", &[]),
         Unary::Abs => ("fabs", &[]),
+        Unary::Other(function) if IN_CUDA.contains(&function) => (function.name(), &[]),
+        Unary::Other(_) => return None,
         Unary::Rsqrt => ("1 / sqrt", &[]),
         Unary::Sigmoid | Unary::Swish | Unary::Tanh | Unary::Gelu | Unary::Exp | Unary::Log | Unary::Sqrt => {
             (op.name(), &[])
@@ -199,6 +206,7 @@ pub(super) fn functions() -> Vec<Unary> {
         [Clip { min: 0.0, max: 6.0 }, LeakyRelu { slope: 0.1 }, HardSigmoid { slope: 0.2, offset: 0.5 }];
     [
         &with_constants[..],
+        &IN_CUDA.map(Other),
         &[Relu, HardSwish, Sigmoid, Swish, Tanh, Gelu, GeluTanh, Exp, Log, Abs, Sqrt, Rsqrt],
     ]
     .concat()

@@ -19,7 +19,7 @@ DEVICE Span span_of(Regions regions, i64 index, i64 input, i64 count) {
   return {int(first), int(last - first), int(larger(end - start, i64(0)))};
 }
 
-enum Pooling { MAX, AVERAGE, AVERAGE_WITH_PADDING };
+enum Pooling { MAX, AVERAGE, AVERAGE_WITH_PADDING, SUM };
 
 KERNEL pool(const float* x, float* out, int count, Team team, Image image, Image result, Regions down, Regions across,
             int pooling) {
@@ -36,9 +36,9 @@ KERNEL pool(const float* x, float* out, int count, Team team, Image image, Image
     total = both(total, x[image.at(0, 0, rows.start + i / columns.len, columns.start + i % columns.len)]);
   }
   total = team.combine(total, both);
-  float divisor = pooling == MAX       ? 1.0f
-                  : pooling == AVERAGE ? float(rows.len) * columns.len
-                                       : float(rows.padded_len) * columns.padded_len;
+  float divisor = pooling == AVERAGE                ? float(rows.len) * columns.len
+                  : pooling == AVERAGE_WITH_PADDING ? float(rows.padded_len) * columns.padded_len
+                                                    : 1.0f;
   if (offset < count && team.member() == 0) out[offset] = total / divisor;
 }
 
