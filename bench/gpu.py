@@ -56,7 +56,7 @@ class Twins:
             self.weight(outputs, inputs, size, size, depth=inputs * size * size),
             self.weight(outputs, 1, 1),
         )
-        window = {"strides": [stride] * 2, "paddings": [size // 2] * 2, "groups": groups}
+        window: dict[str, Any] = {"strides": [stride] * 2, "paddings": [size // 2] * 2, "groups": groups}
         result = self.program.op("add", self.program.op("conv2d", x.id, weight.id, **window), bias.id)
         return self.step(
             lambda x, w, b: functional.conv2d(x, w, b.view(-1), stride, size // 2, 1, groups),

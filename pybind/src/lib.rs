@@ -37,7 +37,7 @@ mod _native {
     use super::{
         device::{
             Event, Stream, current_place, current_stream, empty_cache, memory_stats, places,
-            set_current_place, synchronize,
+            set_current_place, synchronize, usable_cores,
         },
         distributed::{Group, Task, init},
         main,

@@ -108,7 +108,9 @@ class Draw:
 
     def boxes(self, *counts, size=30):
         corner = self.array([*counts, 2], "float32", 0, size * 0.6)
-        return self.feed(np.concatenate([corner, corner + self.array(corner.shape, "float32", 2, size * 0.4)], -1))
+        return self.feed(
+            np.concatenate([corner, corner + self.array(corner.shape, "float32", 2, size * 0.4)], -1)
+        )
 
 
 def legacy_op(kind, inputs, outputs, **attributes):

@@ -25,7 +25,9 @@ def export(name, seed, folder):
     saved, names, fetches = paddle.static.load_inference_model(prefix, executor)
     feeds = {name: draw.feeds[name] for name in names}
     answers = executor.run(saved, feed=feeds, fetch_list=fetches, return_numpy=False)
-    np.savez(folder / "call0.npz", **feeds, **{f"out.{index}": np.array(a) for index, a in enumerate(answers)})
+    np.savez(
+        folder / "call0.npz", **feeds, **{f"out.{index}": np.array(a) for index, a in enumerate(answers)}
+    )
 
 
 def export_each(cases, root):

@@ -15,7 +15,7 @@ def branch(d):
 
 @recipe
 def loop(d):
-    x, count, weight = d.tensor([2, 3]), d.tensor([1], "int64", 0, 5), d.constant([3, 3])
+    x, count, weight = d.tensor([2, 3]), d.tensor([], "int64", 0, 5), d.constant([3, 3])
 
     def body(i, state):
         return i + 1, cond(i % 2 == 0, lambda: (state @ weight).tanh(), lambda: state + x)
@@ -25,7 +25,7 @@ def loop(d):
 
 @recipe
 def arrays(d):
-    x, count, zero = d.tensor([2, 3]), d.tensor([1], "int64", 1, 4), paddle.zeros([1], "int64")
+    x, count, zero = d.tensor([2, 3]), d.tensor([], "int64", 1, 4), paddle.zeros([1], "int64")
     array = paddle.tensor.array_write(x, zero)
 
     def body(i, array):
@@ -55,7 +55,9 @@ def step(d, x, earlier):
         lambda: x * d.constant(d.pick([1], [channels, 1, 1])) + d.constant([1]),
         lambda: x * F.hardsigmoid(convolve(d, F.adaptive_avg_pool2d(x, 1), channels, 1)) + d.pick(0, x),
         lambda: paddle.concat([x, d.pick(*earlier)], 1),
-        lambda: convolve(d, paddle.concat([x, F.interpolate(F.max_pool2d(alike, 2), scale_factor=2)], 1), 16, d.pick(1, 3)),
+        lambda: convolve(
+            d, paddle.concat([x, F.interpolate(F.max_pool2d(alike, 2), scale_factor=2)], 1), 16, d.pick(1, 3)
+        ),
         lambda: F.avg_pool2d(F.conv2d_transpose(x, d.constant([channels, 8, 2, 2]) / 4, stride=2), 2),
         lambda: F.softmax(x.transpose([0, 2, 3, 1]) @ d.constant([channels, 8])).transpose([0, 3, 1, 2]),
     )()

@@ -11,7 +11,9 @@ def spatial_rank(function):
     return int(next(filter(str.isdigit, function.__name__)))
 
 
-@family(F, "relu relu6 sigmoid silu swish mish hardswish log_sigmoid softsign tanhshrink hardsigmoid hardtanh")
+@family(
+    F, "relu relu6 sigmoid silu swish mish hardswish log_sigmoid softsign tanhshrink hardsigmoid hardtanh"
+)
 def _(d, f):
     return f(d.any(dtypes=FLOATS)[0] * 3)
 
@@ -43,21 +45,36 @@ def _(d, f):
     x, layout, _ = d.image(rank, dtype=d.pick(*FLOATS))
     option = {"exclusive" if "avg" in f.__name__ else "return_mask": d.flag()}
     padding = d.pick(0, 1, "SAME", d.ints(2 * rank, 0, 1))
-    return f(x, d.ints(rank, 2, 3), d.ints(rank, 1, 2), padding, ceil_mode=d.flag(), data_format=layout, **option)
+    return f(
+        x, d.ints(rank, 2, 3), d.ints(rank, 1, 2), padding, ceil_mode=d.flag(), data_format=layout, **option
+    )
 
 
-@family(F, "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d")
+@family(
+    F, "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d"
+)
 def _(d, f):
     return f(d.tensor([2, 3, *d.ints(spatial_rank(f), 3, 8)]), d.int(1, 5))
 
 
 @family(F, "interpolate upsample")
 def _(d, f):
-    mode, rank = d.pick(("nearest", 2), ("bilinear", 2), ("bicubic", 2), ("linear", 1), ("trilinear", 3), ("nearest", 3))
+    mode, rank = d.pick(
+        ("nearest", 2), ("bilinear", 2), ("bicubic", 2), ("linear", 1), ("trilinear", 3), ("nearest", 3)
+    )
     x, layout, _ = d.image(rank)
-    target = {"size": d.late(d.ints(rank, 1, 12))} if d.flag() else {"scale_factor": d.pick(2, 0.5, d.real(0.6))}
+    target = (
+        {"size": d.late(d.ints(rank, 1, 12))} if d.flag() else {"scale_factor": d.pick(2, 0.5, d.real(0.6))}
+    )
     corners = mode != "nearest" and d.flag()
-    return f(x, mode=mode, align_corners=corners, align_mode=d.int(0, 1), data_format=layout.replace("L", "W"), **target)
+    return f(
+        x,
+        mode=mode,
+        align_corners=corners,
+        align_mode=d.int(0, 1),
+        data_format=layout.replace("L", "W"),
+        **target,
+    )
 
 
 @recipe
@@ -72,8 +89,13 @@ def pad(d):
 @recipe
 def grid_sample(d):
     rank = d.pick(2, 2, 3)
-    x, grid = d.tensor([2, 3, *d.ints(rank, 2, 6)]), d.tensor([2, *d.ints(rank, 1, 4), rank], low=-1.6, high=1.6)
-    sampled = F.grid_sample(x, grid, d.pick("bilinear", "nearest"), d.pick("zeros", "border", "reflection"), d.flag())
+    x, grid = (
+        d.tensor([2, 3, *d.ints(rank, 2, 6)]),
+        d.tensor([2, *d.ints(rank, 1, 4), rank], low=-1.6, high=1.6),
+    )
+    sampled = F.grid_sample(
+        x, grid, d.pick("bilinear", "nearest"), d.pick("zeros", "border", "reflection"), d.flag()
+    )
     return sampled, F.affine_grid(d.tensor([2, 2, 3]), d.late([2, 1, 3, 4]), d.flag())
 
 
@@ -96,14 +118,22 @@ def channel_norms(d):
     x, layout, _ = d.image(d.int(1, 3), 4)
     mean, variance, weight, bias = (d.constant([4], 0.2, 2) for _ in range(4))
     batch = F.batch_norm(x, mean, variance, weight, bias, data_format=layout)
-    return batch, F.prelu(x, d.constant([d.pick(1, 4)]), layout), F.local_response_norm(x, 3, data_format=layout)
+    return (
+        batch,
+        F.prelu(x, d.constant([d.pick(1, 4)]), layout),
+        F.local_response_norm(x, 3, data_format=layout),
+    )
 
 
 @recipe
 def sample_norms(d):
     x, layout, _ = d.image(2, 4)
     y = d.tensor([2, 4, 5])
-    return paddle.nn.GroupNorm(2, 4, data_format=layout)(x), F.instance_norm(y), F.layer_norm(y, d.pick([5], [4, 5]))
+    return (
+        paddle.nn.GroupNorm(2, 4, data_format=layout)(x),
+        F.instance_norm(y),
+        F.layer_norm(y, d.pick([5], [4, 5])),
+    )
 
 
 @recipe
@@ -131,7 +161,9 @@ def _(d, layer):
 
 @recipe
 def attention(d):
-    layer = paddle.nn.TransformerEncoderLayer(16, d.pick(1, 2, 4), 24, 0.0, d.pick("relu", "gelu"), normalize_before=d.flag())
+    layer = paddle.nn.TransformerEncoderLayer(
+        16, d.pick(1, 2, 4), 24, 0.0, d.pick("relu", "gelu"), normalize_before=d.flag()
+    )
     layer.eval()
     length = d.int(1, 20)
     return layer(d.tensor([2, length, 16]), d.pick(None, d.tensor([2, 1, 1, length])))
@@ -140,7 +172,9 @@ def attention(d):
 @family(ops, "roi_align roi_pool psroi_pool")
 def _(d, f):
     extra = {"sampling_ratio": d.pick(-1, 2), "aligned": d.flag()} if f is ops.roi_align else {}
-    return f(d.tensor([2, 8, 9, 10]), d.boxes(5), d.feed(np.array([2, 3], "int32")), 2, d.real(0.2, 0.4), **extra)
+    return f(
+        d.tensor([2, 8, 9, 10]), d.boxes(5), d.feed(np.array([2, 3], "int32")), 2, d.real(0.2, 0.4), **extra
+    )
 
 
 @recipe
@@ -151,21 +185,27 @@ def nms(d):
 @recipe
 def matrix_nms(d):
     boxes, scores = d.boxes(2, 9), d.tensor([2, 3, 9], low=0, high=1)
-    return ops.matrix_nms(boxes, scores, 0.3, 0.2, 6, d.pick(-1, 5), d.flag(), 2.0, d.int(-1, 0), d.flag(), True)
+    return ops.matrix_nms(
+        boxes, scores, 0.3, 0.2, 6, d.pick(-1, 5), d.flag(), 2.0, d.int(-1, 0), d.flag(), True
+    )
 
 
 @recipe
 def yolo_box(d):
     is_aware = d.flag()
     x, size = d.tensor([2, 14 + 2 * is_aware, 4, 4]), d.tensor([2, 2], "int32", 50, 99)
-    return ops.yolo_box(x, size, [10, 13, 16, 30], 2, 0.2, 8, d.flag(), scale_x_y=d.pick(1.0, 1.1), iou_aware=is_aware)
+    return ops.yolo_box(
+        x, size, [10, 13, 16, 30], 2, 0.2, 8, d.flag(), scale_x_y=d.pick(1.0, 1.1), iou_aware=is_aware
+    )
 
 
 @recipe
 def prior_box(d):
     x, image = d.tensor([1, 2, 3, 4]), d.tensor([1, 3, 20, 30])
     order = {"min_max_aspect_ratios_order": d.flag()}
-    return ops.prior_box(x, image, [2.0, 4.0], d.pick(None, [5.0, 8.0]), [1.0, 2.0], flip=d.flag(), clip=d.flag(), **order)
+    return ops.prior_box(
+        x, image, [2.0, 4.0], d.pick(None, [5.0, 8.0]), [1.0, 2.0], flip=d.flag(), clip=d.flag(), **order
+    )
 
 
 @recipe
@@ -178,9 +218,15 @@ def box_coder(d):
 
 @recipe
 def proposals(d):
-    scores, deltas, size = d.tensor([2, 2, 3, 3]), d.tensor([2, 8, 3, 3]) / 4, d.tensor([2, 2], low=25, high=35)
+    scores, deltas, size = (
+        d.tensor([2, 2, 3, 3]),
+        d.tensor([2, 8, 3, 3]) / 4,
+        d.tensor([2, 2], low=25, high=35),
+    )
     anchors, variances = d.boxes(3, 3, 2), d.tensor([3, 3, 2, 4], low=0.5, high=1)
-    found = ops.generate_proposals(scores, deltas, size, anchors, variances, 12, 6, 0.5, 2.0, 1.0, d.flag(), True)
+    found = ops.generate_proposals(
+        scores, deltas, size, anchors, variances, 12, 6, 0.5, 2.0, 1.0, d.flag(), True
+    )
     levels = ops.distribute_fpn_proposals(found[0], 2, 4, 3, 8, d.flag(), found[2])
     return *found, *paddle.utils.flatten(levels)
 

@@ -11,7 +11,9 @@ def first_interpolation(d):
     method, size = d.pick("nearest", "bilinear"), {"out_h": d.int(2, 9), "out_w": d.int(2, 9)}
     target = d.pick(size, {"scale": d.pick(2.0, 1.5), "out_h": -1, "out_w": -1})
     alignment = {"align_corners": d.flag(), "align_mode": d.int(0, 1), "data_layout": "NCHW"}
-    return legacy_op(f"{method}_interp", {"X": d.tensor([1, 2, 4, 5])}, OUT, interp_method=method, **target, **alignment)
+    return legacy_op(
+        f"{method}_interp", {"X": d.tensor([1, 2, 4, 5])}, OUT, interp_method=method, **target, **alignment
+    )
 
 
 @recipe
@@ -31,8 +33,15 @@ def first_shapes(d):
 def multiclass_nms(d):
     inputs = {"BBoxes": d.boxes(2, 9), "Scores": d.tensor([2, 3, 9], low=0, high=1)}
     kind, outputs = d.pick(("", OUT), ("3", {**OUT, "Index": "int32", "NmsRoisNum": "int32"}))
-    limits = {"score_threshold": d.real(0.1, 1), "nms_top_k": 6, "keep_top_k": d.pick(-1, 5), "nms_threshold": 0.3}
-    return legacy_op(f"multiclass_nms{kind}", inputs, outputs, background_label=d.int(-1, 0), normalized=d.flag(), **limits)
+    limits = {
+        "score_threshold": d.real(0.1, 1),
+        "nms_top_k": 6,
+        "keep_top_k": d.pick(-1, 5),
+        "nms_threshold": 0.3,
+    }
+    return legacy_op(
+        f"multiclass_nms{kind}", inputs, outputs, background_label=d.int(-1, 0), normalized=d.flag(), **limits
+    )
 
 
 @recipe
@@ -47,5 +56,7 @@ def quantize_linear(d):
 
 @recipe
 def fake_quantize(d):
-    kind = d.pick("quantize_abs_max", "quantize_dequantize_abs_max", "channel_wise_quantize_dequantize_abs_max")
+    kind = d.pick(
+        "quantize_abs_max", "quantize_dequantize_abs_max", "channel_wise_quantize_dequantize_abs_max"
+    )
     return legacy_op(f"fake_{kind}", {"X": d.tensor([4, 5])}, {**OUT, "OutScale": "float32"}, bit_length=8)

@@ -9,12 +9,30 @@ EVERY = [*NUMBERS, "bool"]
 
 @family(
     paddle,
-    "abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfinv exp expm1 floor frac i0 i0e i1 i1e "
+    "abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf exp expm1 floor frac i0 i0e i1 i1e "
     "isfinite isinf isnan lgamma log log10 log1p log2 logit neg reciprocal rsqrt sign sin sinh sqrt square stanh "
     "tan tanh trunc deg2rad nan_to_num zeros_like ones_like numel shape assign is_empty angle",
 )
 def _(d, f):
     return f(d.any(dtypes=[*FLOATS, *NUMBERS])[0])
+
+
+@family(paddle, "atan2 isclose allclose")
+def _(d, f):
+    x, shape = d.any(dtypes=["float32"])
+    return f(x, d.pick(x + 0, d.tensor(shape)))
+
+
+@recipe
+def erfinv(d):
+    return paddle.erfinv(d.tensor(d.shape(), d.pick(*FLOATS), -0.999, 0.999))
+
+
+@recipe
+def heaviside(d):
+    # Paddle 2 swaps the operands if the second has more axes.
+    x, shape = d.any()
+    return paddle.heaviside(x, d.tensor(d.broadcast(shape), d.feeds["x0"].dtype.name))
 
 
 @recipe
@@ -24,9 +42,8 @@ def rounding(d):
 
 @family(
     paddle,
-    "add subtract multiply maximum minimum fmax fmin atan2 heaviside logaddexp hypot copysign nextafter equal "
-    "not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_xor kron dist "
-    "isclose allclose equal_all",
+    "add subtract multiply maximum minimum fmax fmin logaddexp hypot copysign equal "
+    "not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_xor kron dist equal_all",
 )
 def _(d, f):
     shape, dtype = d.shape(), d.pick(*NUMBERS)
@@ -37,7 +54,10 @@ def _(d, f):
 def _(d, f):
     shape, dtype = d.shape(), d.pick(*NUMBERS)
     sign = 1 if f is paddle.pow else d.pick(1, -1)
-    return f(d.tensor(shape, dtype, -9, 9), d.feed(d.array(d.broadcast(shape), dtype, 1, 4) * np.array(sign, dtype)))
+    return f(
+        d.tensor(shape, dtype, -9, 9),
+        d.feed(d.array(d.broadcast(shape), dtype, 1, 4) * np.array(sign, dtype)),
+    )
 
 
 @family(paddle, "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift")
@@ -50,7 +70,13 @@ def _(d, f):
 def scalars(d):
     x = d.any()[0]
     scaled = paddle.scale(x, d.int(-3, 3), d.int(-2, 2), d.flag())
-    return scaled, paddle.clip(x, d.pick(None, -1), d.pick(None, 2)), x**2, 3 - x, x.astype(d.pick(*EVERY))
+    return (
+        scaled,
+        paddle.clip(x, d.pick(None, -1), d.pick(None, 2)),
+        x**2,
+        3 - x,
+        (x + x).astype(d.pick(*EVERY)),
+    )
 
 
 @family(paddle, "sum mean max min prod amax amin logsumexp nansum count_nonzero all any std var")
@@ -104,15 +130,19 @@ def _(d, f):
 
 @recipe
 def searching(d):
-    edges, x = paddle.sort(d.tensor([6], "int64")), d.tensor(d.shape(1), "int64", 0, 5)
-    return paddle.searchsorted(edges, x, d.flag(), d.flag()), paddle.bincount(x.flatten(), minlength=d.int(0, 9))
+    edges, x = paddle.sort(d.tensor([6], "int64")), d.tensor(d.ints(2, 1, 5), "int64", 0, 5)
+    return paddle.searchsorted(edges, x, d.flag(), d.flag()), paddle.bincount(
+        x.flatten(), minlength=d.int(0, 9)
+    )
 
 
 @recipe
 def norms(d):
     x, shape = d.any(2, dtypes=FLOATS)
     p = d.pick(0, 1, 2, 3, 0.5, np.inf, -np.inf)
-    return paddle.linalg.norm(x, p, d.axis(len(shape)), d.flag()), paddle.linalg.norm(x, "fro", [0, 1], d.flag())
+    return paddle.linalg.norm(x, p, d.axis(len(shape)), d.flag()), paddle.linalg.norm(
+        x, "fro", [0, 1], d.flag()
+    )
 
 
 @recipe
@@ -127,7 +157,12 @@ def repeating(d):
     x, shape = d.any(1, 3)
     wider = [2, *(3 if n == 1 else d.pick(n, -1) for n in shape)]
     tiled, axis = x.tile(d.late(d.ints(d.int(1, 4), 1, 2))), d.axis(len(shape))
-    return tiled, x.expand(d.late(wider)), x.repeat_interleave(2, axis), x.roll(d.int(-7, 7), d.pick(None, axis))
+    return (
+        tiled,
+        x.expand(d.late(wider)),
+        x.repeat_interleave(2, axis),
+        x.roll(d.int(-7, 7), d.pick(None, axis)),
+    )
 
 
 @recipe
@@ -141,12 +176,16 @@ def slicing(d):
     x, shape = d.any(1, dtypes=EVERY)
     axes = sorted(axis % len(shape) for axis in d.axes(len(shape)))
     starts, ends = d.late(d.ints(len(axes), -6, 1)), d.late(d.ints(len(axes), 1, 7))
-    return paddle.slice(x, axes, starts, ends), paddle.strided_slice(x, axes, starts, ends, d.ints(len(axes), 1, 3))
+    return paddle.slice(x, axes, starts, ends), paddle.strided_slice(
+        x, axes, starts, ends, d.ints(len(axes), 1, 3)
+    )
 
 
 def subscript(d, shape):
     def part(n):
-        return d.pick(d.int(-n, n - 1), slice(None), slice(d.int(-n, 0), None, d.int(1, 2)), slice(None, None, -1))
+        return d.pick(
+            d.int(-n, n - 1), slice(None), slice(d.int(-n, 0), None, d.int(1, 2)), slice(None, None, -1)
+        )
 
     return tuple(map(part, shape[: d.int(1, len(shape))]))
 
@@ -190,7 +229,9 @@ def along_axis(d):
     x, shape = d.any(1, dtypes=["float32"])
     axis = d.axis(len(shape))
     index = d.feed(d.array(shape, "int64", 0, shape[axis] - 1))
-    put = paddle.put_along_axis(x, index, d.tensor(shape), axis, d.pick("assign", "add", "mul", "amax", "mean"))
+    put = paddle.put_along_axis(
+        x, index, d.tensor(shape), axis, d.pick("assign", "add", "mul", "amax", "mean")
+    )
     return paddle.take_along_axis(x, index, axis), put
 
 
@@ -198,7 +239,12 @@ def along_axis(d):
 def masking(d):
     x, shape = d.any(1)
     mask = d.tensor(shape, "bool")
-    return paddle.where(mask, x, x * 2), paddle.masked_select(x, mask), paddle.nonzero(x), x.masked_fill(mask, 2)
+    return (
+        paddle.where(mask, x, x * 2),
+        paddle.masked_select(x, mask),
+        paddle.nonzero(x),
+        x.masked_fill(mask, 2),
+    )
 
 
 @recipe
@@ -227,9 +273,13 @@ def products(d):
 
 @recipe
 def einsum(d):
-    equation = d.pick("ij,jk", "bij,bjk->bik", "bhqd,bhkd->bhqk", "ii->i", "ij->", "i,j->ij", "ij,jk,kl->li", "abc,c->ba")
+    equation = d.pick(
+        "ij,jk", "bij,bjk->bik", "bhqd,bhkd->bhqk", "ii->i", "ij->", "i,j->ij", "ij,jk,kl->li", "abc,c->ba"
+    )
     extents = dict(zip("abcdhijklq", d.ints(10, 1, 4), strict=True))
-    return paddle.einsum(equation, *(d.tensor([extents[c] for c in term]) for term in equation.split("->")[0].split(",")))
+    return paddle.einsum(
+        equation, *(d.tensor([extents[c] for c in term]) for term in equation.split("->")[0].split(","))
+    )
 
 
 @recipe

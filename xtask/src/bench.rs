@@ -23,6 +23,10 @@ pub enum Bench {
     AllReduce,
     /// Time passing a shared tensor to another process, beside passing an array
     Sharing,
+    /// Time importing the package, and loading programs of 10,000 and 100,000 operators
+    Loading,
+    /// Time rapidocr-paddle on a whole page, on Paddle and on oarlock
+    Page,
     /// Time whole models beside Paddle Inference, ONNX Runtime and OpenVINO
     #[command(disable_help_flag = true)]
     Peers {
@@ -60,6 +64,12 @@ impl Bench {
                     .run()
             }
             Self::Sharing => script("bench/sharing.py"),
+            Self::Loading => script("bench/loading.py"),
+            Self::Page => {
+                let peers = PEERS.install()?;
+                peers.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
+                peers.python().arg("bench/page.py").run()
+            }
             Self::Peers { args } => {
                 let (models, peers) = (target().join("bench-models"), PEERS.install()?);
                 PADDLE_2.install()?.python().arg("bench/prepare.py").arg(&models).run()?;

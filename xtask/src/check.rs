@@ -1,15 +1,16 @@
 //! Tests and linters.
 
+use std::ffi::OsString;
 use std::process::Command;
 
 use anyhow::{Result, bail};
 use build_support::{Backend, Tool, find_libclang};
 use clap::Args;
 
-use crate::build::wheel_with;
+use crate::build::{wheel, wheel_with};
 use crate::shell::{Run, cargo, target};
 use crate::stand_ins::{self, Variables};
-use crate::venv::{DEVELOPMENT, LINTERS, NVRTC, PADDLE_2, PADDLE_3};
+use crate::venv::{CLIENT, DEVELOPMENT, LINTERS, NVRTC, PADDLE_2, PADDLE_3};
 
 /// The parts of a task that lacked a system tool.
 #[derive(Default)]
@@ -71,10 +72,11 @@ fn test() -> Result<()> {
     let has_wheels =
         if cfg!(target_arch = "x86_64") { Ok(()) } else { Err("they use its x86-64 wheels".into()) };
     if has_python && has_devices && skips.allow("the tests beside Paddle", has_wheels)? {
-        let (paddle2, paddle3) = (PADDLE_2.install()?, PADDLE_3.install()?);
+        let (paddle2, paddle3, client) = (PADDLE_2.install()?, PADDLE_3.install()?, CLIENT.install()?);
         variables.extend([
             ("PADDLE2_INCLUDE", paddle2.site_packages()?.join("paddle/include")),
             ("PADDLE3_INCLUDE", paddle3.site_packages()?.join("paddle/include")),
+            ("CLIENT_PYTHON", client.interpreter()),
             ("PADDLE2_PYTHON", paddle2.interpreter()),
             ("PADDLE3_PYTHON", paddle3.interpreter()),
         ]);
@@ -109,6 +111,24 @@ fn test() -> Result<()> {
     }
     skips.report();
     Ok(())
+}
+
+pub fn differential(args: &[OsString]) -> Result<()> {
+    let (venv, cases) = (DEVELOPMENT.install()?, target().join("differential"));
+    venv.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
+    if cases.exists() {
+        std::fs::remove_dir_all(&cases)?;
+    }
+    let paddles = [
+        ("PADDLE2_PYTHON", PADDLE_2.install()?.interpreter()),
+        ("PADDLE3_PYTHON", PADDLE_3.install()?.interpreter()),
+    ];
+    venv.python().arg("tests/differential/compare.py").arg(cases).args(args).envs(paddles).run()
+}
+
+pub fn write_operators() -> Result<()> {
+    let test = ["test", "--package", "oarlock-fluid", "--lib", "--features", "cuda", "catalogue"];
+    cargo().args(test).env("OARLOCK_UPDATE_DOCS", "1").run()
 }
 
 pub fn lint() -> Result<()> {

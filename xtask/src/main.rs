@@ -25,6 +25,15 @@ enum Task {
     Lint,
     /// Build the sim plugin and the stand-ins for CUDA and XPU, and print the `export` lines that make them visible
     StandIns,
+    /// Write docs/operators.md again
+    Operators,
+    /// Compare drawn operators and networks with both Paddles
+    #[command(disable_help_flag = true)]
+    Differential {
+        /// For tests/differential/compare.py
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<std::ffi::OsString>,
+    },
     Fixtures(fixtures::Fixtures),
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -38,6 +47,8 @@ fn main() -> ExitCode {
         Task::Pack(task) => task.run(),
         Task::Lint => check::lint(),
         Task::StandIns => stand_ins::print_exports(),
+        Task::Operators => check::write_operators(),
+        Task::Differential { args } => check::differential(&args),
         Task::Fixtures(task) => task.run(),
         Task::Bench(task) => task.run(),
     };

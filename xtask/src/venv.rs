@@ -14,7 +14,10 @@ pub struct Requirements {
 }
 
 pub const DEVELOPMENT: Requirements =
-    Requirements { name: "dev", packages: &["maturin~=1.16", "numpy", "pytest"] };
+    Requirements { name: "dev", packages: &["maturin~=1.16", "numpy", "pytest", "mypy==2.5.0"] };
+/// A user of `paddle.inference`, with its models and without Paddle.
+pub const CLIENT: Requirements =
+    Requirements { name: "client", packages: &["rapidocr-paddle==1.4.5", "opencv-python-headless"] };
 pub const LINTERS: Requirements =
     Requirements { name: "lint", packages: &["ruff==0.17.8", "mypy==2.5.0", "numpy"] };
 pub const PADDLE_2: Requirements = Requirements {
@@ -27,7 +30,14 @@ pub const PADDLE_3: Requirements = Requirements {
 };
 pub const PEERS: Requirements = Requirements {
     name: "peers",
-    packages: &["paddlepaddle==3.3.1", "onnxruntime", "openvino", "setuptools", "packaging"],
+    packages: &[
+        "paddlepaddle==3.3.1",
+        "onnxruntime",
+        "openvino",
+        "rapidocr-paddle==1.4.5",
+        "setuptools",
+        "packaging",
+    ],
 };
 
 pub const NVRTC: Requirements = Requirements { name: "nvrtc", packages: &["nvidia-cuda-nvrtc-cu12~=12.9"] };

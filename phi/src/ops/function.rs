@@ -53,6 +53,10 @@ functions! { x;
     Log10 "log10" => x.log10(),
     Erf "erf" => libm::erf(x),
     Erfinv "erfinv" => inverse_erf(x),
+    I0 "i0" => scaled_bessel(0.0, x.abs()) * x.abs().exp(),
+    I0e "i0e" => scaled_bessel(0.0, x.abs()),
+    I1 "i1" => scaled_bessel(1.0, x.abs()).copysign(x) * x.abs().exp(),
+    I1e "i1e" => scaled_bessel(1.0, x.abs()).copysign(x),
     Lgamma "lgamma" => libm::lgamma(x),
     Digamma "digamma" => digamma(x),
     Reciprocal "reciprocal" => x.recip(),
@@ -75,6 +79,18 @@ fn softplus(x: f64) -> f64 {
 
 fn logit(x: f64) -> f64 {
     (x / (1.0 - x)).ln()
+}
+
+/// The modified Bessel function of order 0 or 1, times `exp(-x)`: the power series, or far out the asymptotic one.
+fn scaled_bessel(order: f64, x: f64) -> f64 {
+    let series = |terms: u8, ratio: &dyn Fn(f64) -> f64| {
+        (1..terms).rev().fold(1.0, |tail, k| 1.0 + tail * ratio(k.into()))
+    };
+    if x < 25.0 {
+        series(64, &|k| x * x / (4.0 * k * (k + order))) * (x / 2.0).powf(order) * (-x).exp()
+    } else {
+        series(20, &|k| ((2.0 * k - 1.0).powi(2) - 4.0 * order) / (8.0 * k * x)) / (2.0 * PI * x).sqrt()
+    }
 }
 
 /// Newton's method on the logarithm of `erfc`, which is concave and keeps its digits near 1.

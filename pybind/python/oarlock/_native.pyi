@@ -1,13 +1,38 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing_extensions import Unpack
-from typing import TypedDict, Any, Literal, TypeAlias, final, overload
+from typing import Any, Literal, TypeAlias, TypedDict, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from typing_extensions import Self
+from typing_extensions import Self, Unpack, disjoint_base
 
 from oarlock._places import Place
+
+__all__ = [
+    "Event",
+    "Group",
+    "Model",
+    "ProgramPair",
+    "Stream",
+    "Task",
+    "Tensor",
+    "TensorSpec",
+    "__version__",
+    "current_place",
+    "current_stream",
+    "empty_cache",
+    "init",
+    "load",
+    "load_bytes",
+    "main",
+    "memory_stats",
+    "places",
+    "remove_shared_names",
+    "set_current_place",
+    "spell",
+    "synchronize",
+    "usable_cores",
+]
 
 __version__: str
 
@@ -203,6 +228,7 @@ class Event:
     def synchronize(self) -> None: ...
     def query(self) -> bool: ...
 
+@disjoint_base
 class Stream:
     def __new__(cls, device: Place | str, priority: int = 2, *, _current: bool = False) -> Self: ...
     @property
@@ -215,15 +241,26 @@ class Stream:
     def wait_event(self, event: Event) -> None: ...
     def wait_stream(self, stream: Stream) -> None: ...
 
-
 class _Options(TypedDict, total=False):
     fallback: bool
     tf32: bool
     optimize: bool
     memory_limit: int | None
 
-def load(path: str | PathLike[str], params: str | PathLike[str] | None = None, place: Place | str = "cpu", threads: int | None = None, **options: Unpack[_Options]) -> Model: ...
-def load_bytes(program: bytes | bytearray, params: bytes | bytearray | None = None, place: Place | str = "cpu", threads: int | None = None, **options: Unpack[_Options]) -> Model: ...
+def load(
+    path: str | PathLike[str],
+    params: str | PathLike[str] | None = None,
+    place: Place | str = "cpu",
+    threads: int | None = None,
+    **options: Unpack[_Options],
+) -> Model: ...
+def load_bytes(
+    program: bytes | bytearray,
+    params: bytes | bytearray | None = None,
+    place: Place | str = "cpu",
+    threads: int | None = None,
+    **options: Unpack[_Options],
+) -> Model: ...
 def init(timeout: float | None = None) -> Group: ...
 def current_stream(place: Place | str) -> Stream: ...
 def current_place(kind: Place | str) -> Place: ...
@@ -235,3 +272,4 @@ def memory_stats(place: Place | str) -> dict[str, int]: ...
 def empty_cache(place: Place | str) -> None: ...
 def spell(place: Place | str) -> str: ...
 def main(args: Sequence[str]) -> int: ...
+def usable_cores() -> int: ...

@@ -33,7 +33,7 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(|op| binary(op, Binary::ShiftLeft)).pir(&["bitwise_left_shift"]).ignoring(&["is_arithmetic"]),
     Import::new(shift_right).pir(&["bitwise_right_shift"]),
     Import::new(|op| on_floats(op, Binary::Atan2)).both(&["atan2"], &["X1", "X2"]),
-    Import::new(|op| on_floats(op, Binary::CopySign)).pir(&["copysign"]),
+    Import::new(copy_sign).pir(&["copysign"]),
     Import::new(|op| logical(op, Binary::And)).both(&["logical_and"], &["X", "Y"]),
     Import::new(|op| logical(op, Binary::Or)).both(&["logical_or"], &["X", "Y"]),
     Import::new(|op| logical(op, Binary::Xor)).both(&["logical_xor"], &["X", "Y"]),
@@ -86,6 +86,14 @@ fn on_floats(op: &mut SourceOp, function: Binary) -> Result<()> {
     let [x, y] = op.inputs()?;
     let operands = [maths::as_float(op, x)?, maths::as_float(op, y)?];
     op.promote(operands).and_then(|operands| op.emit(function, &operands))
+}
+
+fn copy_sign(op: &mut SourceOp) -> Result<()> {
+    let [x, y] = op.inputs()?;
+    let operands = [op.cast(x, DType::F64)?, op.cast(y, DType::F64)?];
+    op.push(Binary::CopySign, &operands)
+        .and_then(|signed| op.cast(signed, op.dtype(x)))
+        .and_then(|y| op.give(y))
 }
 
 fn logical(op: &mut SourceOp, function: Binary) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Resizing and warping.
 
-use phi::ops::{Border, Filter, GridSample, Interpolate, MatMul, Resample, Sampling};
+use phi::ops::{Border, Filter, GridSample, Interpolate, MatMul, Resample, Sampling, WithRank};
 use phi::{DType, Layout, Result, bail, enforce};
 
 use super::{Import, SourceOp};
@@ -65,7 +65,10 @@ fn interpolate(op: &mut SourceOp, scale_spaces: bool) -> Result<()> {
     let scales = scale.map_or(Ok(unscaled), |scale| op.expand_like(scale, unscaled))?;
     let resample = |op: &mut SourceOp, size: Option<ValueId>, scales| {
         let size = size.map_or_else(|| op.integers(&vec![0; axes]), Ok)?;
-        op.channels_first(x, layout, |op, x| op.push(Resample { filter, align_corners }, &[x, size, scales]))
+        op.channels_first(x, layout, |op, x| {
+            let resampled = op.push(Resample { filter, align_corners }, &[x, size, scales])?;
+            op.push(WithRank(axes + 2), &[resampled])
+        })
     };
     if !scale_spaces && scale.take().is_some() && size.is_none() {
         let shape = resample(op, None, scales).and_then(|model| op.shape_of(model))?;
@@ -107,7 +110,9 @@ fn grid_sample(op: &mut SourceOp) -> Result<()> {
 fn affine_grid(op: &mut SourceOp) -> Result<()> {
     let (theta, shape, align_corners) =
         (op.input(0)?, op.indices(1, "output_shape")?, op.attr_or("align_corners", true)?);
-    let len = op.fact(shape).dims().map(|dims| dims[0]).or(op.declared_rank(0)).unwrap_or(4);
+    // The result's declared rank is wrong if the shape is a tensor, but a matrix has a column for each axis but one.
+    let columns = op.declared_operand(0).and_then(|theta| *theta.shape.last()?);
+    let len = op.fact(shape).dims().map(|dims| dims[0]).or(columns.map(|columns| columns + 1)).unwrap_or(4);
     enforce!(len == 4 || len == 5, InvalidArgument, "the image's shape has {len} numbers, not 4 or 5");
     let (dtype, sides) = (op.dtype(theta), op.part(shape, 0, 2, i64::MAX)?);
     let ones = op.full(dtype, extents![sides], 1.0)?;

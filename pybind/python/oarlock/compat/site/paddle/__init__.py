@@ -1,0 +1,5 @@
+"""Not Paddle: the stand-in of `oarlock.compat`."""
+
+from oarlock.compat._paddle import populate
+
+populate(__name__)

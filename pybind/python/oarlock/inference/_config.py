@@ -1,0 +1,177 @@
+"""Paddle's `Config`. Clients probe it with `hasattr`, so it has no catch-all for unknown names."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import functools
+import os
+import warnings
+from typing import NoReturn
+
+import oarlock
+from oarlock import _native
+
+
+class PrecisionType(enum.Enum):
+    """A precision to compute in. oarlock keeps that of the model."""
+
+    Float32 = 0
+    Int8 = 1
+    Half = 2
+    Bfloat16 = 3
+
+
+@functools.cache
+def _warn_once(precision: PrecisionType) -> None:
+    warnings.warn(
+        f"oarlock ignores the request for {precision.name}, and keeps the model's precision", stacklevel=3
+    )
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        raise oarlock.NotFoundError(f"NotFound: {path} does not exist")
+    return path
+
+
+class Config:
+    """Which model to load, and where to run it.
+
+    It takes a program file and its weights, a folder and a prefix, or one path as `oarlock.load` does.
+    """
+
+    Precision = PrecisionType
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Config | None = None,
+        params: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._program, self._params = "", ""
+        self._buffers: tuple[bytes, bytes] | None = None
+        self._kind, self._device, self._threads = "cpu", 0, 1
+        if isinstance(model, Config):
+            self.__dict__ = copy.copy(model.__dict__)
+        elif model is not None:
+            self.set_model(model, params)
+
+    def set_model(self, model: str | os.PathLike[str], params: str | os.PathLike[str] | None = None) -> None:
+        """Names the files, as the constructor does."""
+        first, second = os.fspath(model), os.fspath(params or "")
+        if second and os.path.isdir(first) and not os.path.isfile(second):
+            first, second = os.path.join(first, second), ""
+            _existing(next(filter(os.path.exists, [f"{first}.json"]), f"{first}.pdmodel"))
+        else:
+            _existing(first)
+        # Paddle asks for the weights' name even if the program has none, so their absence shows at the load.
+        self._program, self._params, self._buffers = first, second, None
+
+    def set_model_buffer(self, program: bytes, program_size: int, params: bytes, params_size: int) -> None:
+        """Takes the contents of the two files."""
+        self._buffers = program[:program_size], params[:params_size]
+
+    def prog_file(self) -> str:
+        """The program's path."""
+        return self._program
+
+    def params_file(self) -> str:
+        """The weights' path, if it was given."""
+        return self._params
+
+    def set_cpu_math_library_num_threads(self, threads: int) -> None:
+        """Bounds the threads of a run, to the usable cores at most. The default is 1, as in Paddle."""
+        self._threads = max(1, min(threads, _native.usable_cores()))
+
+    def cpu_math_library_num_threads(self) -> int:
+        """The most threads that a run uses."""
+        return self._threads
+
+    def disable_gpu(self) -> None:
+        """Runs on the CPU, unless another kind of device has been chosen."""
+        if self.use_gpu():
+            self._kind = "cpu"
+
+    def enable_use_gpu(
+        self,
+        memory_pool_init_size_mb: int = 0,
+        device_id: int = 0,
+        precision_mode: PrecisionType = PrecisionType.Float32,
+    ) -> None:
+        """Runs on a GPU, or raises if it is absent. Memory is taken as it is needed."""
+        self.enable_custom_device("gpu", device_id, precision_mode)
+
+    def enable_xpu(self, l3_size: int = 0, *hints: object, **named_hints: object) -> None:
+        """Runs on an XPU, or raises if there is none."""
+        self.enable_custom_device("xpu")
+
+    def set_xpu_device_id(self, device_id: int = 0) -> None:
+        """Chooses among the XPUs."""
+        if self.use_xpu():
+            self._device = device_id
+
+    def enable_custom_device(
+        self, device_type: str, device_id: int = 0, precision: PrecisionType = PrecisionType.Float32
+    ) -> None:
+        """Runs on a plugin's device, or raises if it is absent."""
+        _native.synchronize(f"{device_type}:{device_id}")
+        self._kind, self._device = device_type, device_id
+        if precision is not PrecisionType.Float32:
+            _warn_once(precision)
+
+    def use_gpu(self) -> bool:
+        """Whether it runs on a GPU."""
+        return self._kind == "gpu"
+
+    def use_xpu(self) -> bool:
+        """Whether it runs on an XPU."""
+        return self._kind == "xpu"
+
+    def gpu_device_id(self) -> int:
+        """The device's number."""
+        return self._device
+
+    def enable_mkldnn_bfloat16(self) -> None:
+        """Warns once, and changes nothing."""
+        _warn_once(PrecisionType.Bfloat16)
+
+    enable_onednn_bfloat16 = enable_mkldnn_bfloat16
+
+    def _ignore(self, *arguments: object, **named: object) -> None:
+        """Accepted and ignored: oarlock always optimises, reuses memory and stays silent."""
+
+    enable_mkldnn = disable_mkldnn = set_mkldnn_cache_capacity = _ignore
+    enable_onednn = disable_onednn = set_onednn_cache_capacity = _ignore
+    enable_memory_optim = disable_glog_info = delete_pass = set_optimization_level = _ignore
+    switch_ir_optim = switch_use_feed_fetch_ops = switch_specify_input_names = _ignore
+    enable_new_ir = enable_new_executor = enable_cinn = set_optim_cache_dir = _ignore
+    exp_disable_mixed_precision_ops = _ignore
+
+    def _refuse_tensorrt(self, *arguments: object, **named: object) -> NoReturn:
+        """Raises, as oarlock has no TensorRT."""
+        raise oarlock.UnimplementedError(
+            "Unimplemented: oarlock has no TensorRT. Pass use_tensorrt=False to PaddleOCR, or run_mode='paddle' to PaddleX"
+        )
+
+    enable_tensorrt_engine = enable_tuned_tensorrt_dynamic_shape = _refuse_tensorrt
+    set_trt_dynamic_shape_info = collect_shape_range_info = _refuse_tensorrt
+
+    def _refuse_passes(self, *arguments: object, **named: object) -> NoReturn:
+        """Raises, as oarlock cannot run Paddle's passes."""
+        raise oarlock.UnimplementedError("Unimplemented: oarlock cannot run Paddle's or a vendor's passes")
+
+    pass_builder = enable_custom_passes = _refuse_passes
+
+    def _place(self) -> str:
+        return "cpu" if self._kind == "cpu" else f"{self._kind}:{self._device}"
+
+    def _load(self) -> oarlock.Model:
+        if self._buffers:
+            return oarlock.load_bytes(*self._buffers, self._place(), self._threads)
+        if not self._program:
+            raise oarlock.InvalidArgumentError("InvalidArgument: the Config names no model")
+        return oarlock.load(self._program, self._params or None, self._place(), self._threads)
+
+    def __repr__(self) -> str:
+        model = "from bytes" if self._buffers else repr(self._program)
+        return f"<oarlock.inference.Config {model} on {self._place()}, threads={self._threads}>"
