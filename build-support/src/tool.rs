@@ -47,6 +47,30 @@ impl Tool {
         probe: &["--version"],
     };
 
+    /// Runs x86-64 programs as an older processor would.
+    pub const QEMU_X86_64: Self = Self {
+        description: "qemu-x86_64 (Debian: qemu-user)",
+        variable: "QEMU_X86_64",
+        names: &["qemu-x86_64"],
+        probe: &["--version"],
+    };
+
+    /// Runs AArch64 programs.
+    pub const QEMU_AARCH64: Self = Self {
+        description: "qemu-aarch64 (Debian: qemu-user)",
+        variable: "QEMU_AARCH64",
+        names: &["qemu-aarch64"],
+        probe: &["--version"],
+    };
+
+    /// Links AArch64 programs.
+    pub const CC_AARCH64: Self = Self {
+        description: "aarch64-linux-gnu-gcc (Debian: gcc-aarch64-linux-gnu and libc6-dev-arm64-cross)",
+        variable: "CC_AARCH64",
+        names: &["aarch64-linux-gnu-gcc"],
+        probe: &["--version"],
+    };
+
     /// Open MPI's launcher.
     pub const OPEN_MPI: Self = Self {
         description: "Open MPI (Debian: openmpi-bin)",

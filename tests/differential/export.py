@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import re
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import paddle
 from draw import IS_LEGACY, RECIPES, Draw
+
+PATIENCE_SECONDS = 5
 
 
 def export(name, seed, folder):
@@ -31,13 +34,14 @@ def export(name, seed, folder):
 
 
 def export_each(cases, root):
-    """Paddle refuses many draws and crashes on some, so a child works until it dies, and the next goes on."""
+    """Paddle refuses many draws and crashes or hangs on some, so a child works until it dies."""
     remaining = list(cases)
     while remaining:
         with tempfile.TemporaryFile() as started:
             if (child := os.fork()) == 0:
                 for name, seed in remaining:
                     os.write(started.fileno(), b".")
+                    signal.alarm(PATIENCE_SECONDS)
                     try:
                         export(name, seed, root / f"{name}-{seed}")
                     except Exception as refusal:

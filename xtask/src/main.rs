@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod check;
+mod emulate;
 mod fixtures;
 mod gpu;
 mod shell;
@@ -25,6 +26,8 @@ enum Task {
     Lint,
     /// Build the sim plugin and the stand-ins for CUDA and XPU, and print the `export` lines that make them visible
     StandIns,
+    /// Test the kernels as an AArch64, a Nehalem and a Sandy Bridge processor, under QEMU
+    Emulate,
     /// Write docs/operators.md again
     Operators,
     /// Compare drawn operators and networks with both Paddles
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Task::Pack(task) => task.run(),
         Task::Lint => check::lint(),
         Task::StandIns => stand_ins::print_exports(),
+        Task::Emulate => emulate::test(),
         Task::Operators => check::write_operators(),
         Task::Differential { args } => check::differential(&args),
         Task::Fixtures(task) => task.run(),

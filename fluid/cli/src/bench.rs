@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fluid::{Model, Result, Span, Tensor, TensorSpec};
+use fluid::{Model, Place, Result, Span, Tensor, TensorSpec};
+use phi::cpu::{CpuContext, peak_flops};
 use phi::{DenseTensor, Scalar, enforce, error};
 
 use crate::args::{CallArgs, Inputs, borrowed};
@@ -60,7 +61,13 @@ impl Bench {
         let figures = [first, percentile(0), percentile(50), percentile(90), percentile(99), percentile(100)];
         let latencies = [row!["first", "min", "p50", "p90", "p99", "max"], figures.map(milliseconds).into()];
         let spans = profiles.iter().flat_map(|profile| profile.spans());
-        Ok(format!("{text}Latency in ms\n{}Operators\n{}", table(">>>>>>", latencies), self.operators(spans)))
+        let peak = peak_flops(CpuContext::detect()?.isa());
+        let (latencies, operators) =
+            (table(">>>>>>", latencies), self.operators(spans, peak * model.threads() as f64));
+        Ok(format!(
+            "{text}Latency in ms\n{latencies}Operators, where a core's peak is {:.0} GFLOP/s\n{operators}",
+            peak / 1e9
+        ))
     }
 
     fn repeat<T>(&self, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
@@ -99,7 +106,7 @@ impl Bench {
     }
 
     /// A table of each operator's median time, by kind or one by one.
-    fn operators<'a>(&self, spans: impl Iterator<Item = &'a Span>) -> String {
+    fn operators<'a>(&self, spans: impl Iterator<Item = &'a Span>, peak: f64) -> String {
         let mut by_operator = BTreeMap::<usize, Vec<&Span>>::new();
         spans.for_each(|span| by_operator.entry(span.index).or_default().push(span));
         let mut groups = BTreeMap::<_, Vec<&Span>>::new();
@@ -121,6 +128,9 @@ impl Bench {
             let (span, seconds) = (spans[0], time(spans).as_secs_f64());
             let flops: f64 = spans.iter().map(|span| span.flops).sum();
             let rate = if flops > 0.0 { format!("{:.1}", flops / seconds / 1e9) } else { String::new() };
+            let is_on_cpu = flops > 0.0 && span.place == Place::Cpu;
+            let of_peak =
+                if is_on_cpu { format!("{:.0}%", 100.0 * flops / seconds / peak) } else { String::new() };
             let shapes = span.input_shapes.iter().take(2).map(|shape| format!("{shape:?} "));
             let detail = match self.each {
                 true => {
@@ -129,7 +139,7 @@ impl Bench {
                 false => spans.len().to_string(),
             };
             let share = format!("{:.1}%", 100.0 * seconds / total);
-            row![span.name, span.place, span.kernel, milliseconds(time(spans)), share, rate, detail]
+            row![span.name, span.place, span.kernel, milliseconds(time(spans)), share, rate, of_peak, detail]
         });
         let heading = row![
             "operator",
@@ -138,9 +148,10 @@ impl Bench {
             "ms",
             "share",
             "GFLOP/s",
+            "of peak",
             if self.each { "shapes" } else { "count" }
         ];
-        table("<<<>>><", [heading].into_iter().chain(rows))
+        table("<<<>>>><", [heading].into_iter().chain(rows))
     }
 }
 

@@ -8,6 +8,7 @@ mod chain;
 mod common;
 mod fuse;
 mod layout;
+mod linear;
 mod product;
 mod rewriter;
 mod simplify;
@@ -49,6 +50,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     Pass { name: "place", is_optional: false, run: placement::place },
     Pass { name: "chain", is_optional: true, run: chain::join },
     Pass { name: "layout", is_optional: true, run: |graph, _| layout::choose(graph) },
+    Pass { name: "linear", is_optional: true, run: |graph, _| sweep(graph, &[linear::RULES]) },
     Pass { name: "fuse", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES]) },
     Pass { name: "order", is_optional: true, run: placement::order },
 ];

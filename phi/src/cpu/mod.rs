@@ -5,8 +5,8 @@ mod pool;
 use std::cell::RefCell;
 use std::ops::Range;
 
-pub use ukernel::Isa;
 use ukernel::MatrixMut;
+pub use ukernel::{Isa, peak_flops};
 
 use crate::{DType, DenseTensor, Result};
 

@@ -24,8 +24,11 @@ mod movement;
 mod normalize;
 mod pool;
 mod product;
+mod recurrent;
 mod strip;
+mod tiling;
 mod universal;
+mod upsampled;
 mod winograd;
 
 use std::ops::Range;

@@ -7,6 +7,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult};
 
 pub fn seeded(cases: u32) -> Config {
+    let cases = std::env::var("OARLOCK_TEST_CASES").map_or(cases, |count| count.parse().unwrap());
     Config { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() }
 }
 

@@ -45,9 +45,10 @@ fn agrees_within(
     constant: Option<usize>,
 ) -> TestCaseResult {
     let (op, inputs): (Arc<dyn Op>, Vec<_>) = (Arc::new(op), inputs.iter().collect());
-    let want = evaluate(&*op, &inputs)?;
+    let mut want = op.allocate_results(&inputs)?;
+    op.reference(&inputs, &mut want)?;
     for (isa, got) in tuned(&op, &inputs, constant) {
-        assert_close(&got, want.data()?, tolerance, format_args!("{op:?} on {isa}"))?;
+        assert_close(&got, want[0].data()?, tolerance, format_args!("{op:?} on {isa}"))?;
     }
     Ok(())
 }
@@ -109,6 +110,34 @@ proptest! {
         let size = [0, 1].map(|axis| (window.stride[axis] + spare[axis]) as usize);
         let op = |epilogue| Conv2dTranspose { window, output_padding, output_size: None, groups: 1, layout: LAYOUT, epilogue };
         product_agrees(op, epilogue, &[batch, height, width, inputs], &[inputs, outputs, size[0], size[1]], inputs * 4)?;
+    }
+
+    #[test]
+    fn tiling_convolution(
+        [batch, height, width, inputs, outputs] in [1..3_usize, 1..9, 1..20, 1..20, 4..20],
+        stride in [1..4_u32, 2..5], epilogue in epilogue(),
+    ) {
+        let window = Window { stride, dilation: [1; 2], padding: Padding::Explicit([[0; 2]; 2]) };
+        let op = |epilogue| Conv2dTranspose { window, output_padding: [0; 2], output_size: None, groups: 1, layout: LAYOUT, epilogue };
+        product_agrees(op, epilogue, &[batch, height, width, inputs], &[inputs, outputs, stride[0] as usize, stride[1] as usize], inputs)?;
+    }
+
+    #[test]
+    fn sums_of_taps([batch, height, width, channels] in [1..3_usize, 1..3, 1..4, 1..40], scales in prop::collection::vec(select(&[2_usize, 4, 8]), 1..4)) {
+        let image = |scale: usize, channels| noise(&[batch, height * 8 / scale, width * 8 / scale, channels], 1.0);
+        let inputs: Vec<_> = [image(1, 1)].into_iter().chain(scales.iter().map(|&scale| image(scale, 9 * channels))).collect();
+        agrees(SumTaps { scales, channels }, &inputs)?;
+    }
+
+    #[test]
+    fn recurrence(
+        [steps, batch, width] in [1..7_usize, 1..4, 1..30], reverse: bool, has_lengths: bool,
+        cell in select(&[Cell::Lstm, Cell::Gru, Cell::Simple(Unary::Tanh), Cell::Simple(Unary::Relu)]),
+    ) {
+        let gates = cell.gates() * width;
+        let mut inputs = Vec::from([&[steps, batch, gates][..], &[gates, width], &[gates], &[batch, width], &[batch, width]].map(|dims| noise(dims, 0.3)));
+        inputs.extend(has_lengths.then(|| DenseTensor::from_slice(&[batch], &[3, 0, 5][..batch]).unwrap()));
+        agrees_within(2e-5, Recurrence { cell, reverse }, &inputs, Some(1))?;
     }
 
     #[test]

@@ -10,6 +10,8 @@ use tile::{MAX_ROWS, Tile};
 const RESIDENT_WEIGHTS: usize = 128 << 10;
 /// Rows per sweep over resident weights: few enough for their inputs and outputs to stay close.
 const ROWS_PER_SWEEP: usize = 24;
+/// Short rows come in multiples of that, with up to this many elements of inputs and outputs.
+const SWEEP: usize = 4 << 10;
 /// The part of a panel that every tile of a sweep reads before the next part is touched.
 const SLAB: usize = 32 << 10;
 
@@ -74,8 +76,12 @@ impl Routine for Gemm<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let streamed = self.weights.data.len() > RESIDENT_WEIGHTS;
-        let sweep =
-            if streamed || self.out.rows < 4 * ROWS_PER_SWEEP { self.out.rows } else { ROWS_PER_SWEEP };
+        let fitting = SWEEP / (self.weights.packing.depth + self.out.columns) / ROWS_PER_SWEEP;
+        let sweep = if streamed || self.out.rows < 4 * ROWS_PER_SWEEP {
+            self.out.rows
+        } else {
+            fitting.max(1) * ROWS_PER_SWEEP
+        };
         for first_row in (0..self.out.rows).step_by(sweep) {
             for first_column in (0..self.out.columns).step_by(self.weights.packing.panel_width) {
                 // SAFETY: the rows and the panel exist.
@@ -108,6 +114,8 @@ impl Gemm<'_> {
             let prefetch_step = if first_row == 0 { width.div_ceil(tiles).min(16) } else { 0 };
             let mut tile = Tile {
                 rows: [std::ptr::null(); MAX_ROWS],
+                repeats: 1,
+                advance: 0,
                 segments: &rows.segments[first_k / segment_len..],
                 segment_len: *segment_len,
                 skipped: first_k % segment_len,
@@ -125,8 +133,13 @@ impl Gemm<'_> {
                 out_stride: out.stride,
             };
             let (mut line, mut position) = (first_row / rows.per_line, first_row % rows.per_line);
-            for index in 0..tiles {
-                let height = height + usize::from(index < taller);
+            let mut index = 0;
+            while index < tiles {
+                let (height, alike) =
+                    if index < taller { (height + 1, taller - index) } else { (height, tiles - index) };
+                // Within a line one call takes many tiles, since a shallow one costs little more than its call.
+                (tile.repeats, tile.advance) =
+                    (alike.min((rows.per_line - position) / height).max(1), height * rows.stride);
                 for start in &mut tile.rows[..height] {
                     *start =
                         rows.data.as_ptr().wrapping_add(line * rows.line_stride + position * rows.stride);
@@ -137,8 +150,12 @@ impl Gemm<'_> {
                 }
                 // SAFETY: the tile describes rows, weights and results that `gemm` checked.
                 unsafe { tile.run::<V>(height, vectors) };
-                tile.first_row += height;
-                tile.prefetch = tile.prefetch.wrapping_add(steps * prefetch_step);
+                position += (tile.repeats - 1) * height;
+                if position == rows.per_line {
+                    (line, position) = (line + 1, 0);
+                }
+                (index, tile.first_row) = (index + tile.repeats, tile.first_row + tile.repeats * height);
+                tile.prefetch = tile.prefetch.wrapping_add(tile.repeats * steps * prefetch_step);
             }
             first_k += steps;
         }

@@ -7,6 +7,9 @@ pub(super) const MAX_ROWS: usize = 8;
 
 pub(super) struct Tile<'a> {
     pub rows: [*const f32; MAX_ROWS],
+    /// How many tiles of this size follow each other, and the distance between their first rows.
+    pub repeats: usize,
+    pub advance: usize,
     /// The segments that remain; earlier slabs have used `skipped` elements of the first.
     pub segments: &'a [usize],
     pub segment_len: usize,
@@ -62,9 +65,21 @@ struct Sized<'a, const ROWS: usize, const WIDTH: usize>(&'a Tile<'a>);
 impl<const ROWS: usize, const WIDTH: usize> Routine for Sized<'_, ROWS, WIDTH> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
+        // A copy, which the compiler knows that no store can change.
+        let tail = *self.0.tail;
+        for repeat in 0..self.0.repeats {
+            // SAFETY: the caller vouches for each of the tiles.
+            unsafe { self.once::<V>(repeat, &tail) }
+        }
+    }
+}
+
+impl<const ROWS: usize, const WIDTH: usize> Sized<'_, ROWS, WIDTH> {
+    #[inline(always)]
+    unsafe fn once<V: Vector>(&self, repeat: usize, tail: &Tail) {
         let tile = self.0;
-        let out_stride = tile.out_stride;
-        let out = tile.out.wrapping_add(tile.first_row * out_stride + tile.first_column);
+        let (first_row, out_stride) = (tile.first_row + repeat * ROWS, tile.out_stride);
+        let out = tile.out.wrapping_add(first_row * out_stride + tile.first_column);
         let last = Lanes::<V>::First(V::mask(tile.columns - (WIDTH - 1) * V::LANES));
         let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
         // Visits each register with the lanes that it covers and its offset in a matrix.
@@ -84,40 +99,55 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Sized<'_, ROWS, WIDTH> {
         unsafe {
             if tile.resumes {
                 each!(out_stride, |sum, lanes, at| *sum = lanes.load(out.add(at)));
-            } else if let Some(bias) = tile.tail.bias {
+            } else if let Some(bias) = tail.bias {
                 each!(0, |sum, lanes, at| *sum = lanes.load(bias.as_ptr().add(tile.first_column + at)));
             }
 
-            let (mut weights, mut ahead) = (tile.weights, tile.prefetch);
+            let (mut weights, mut ahead) =
+                (tile.weights, tile.prefetch.wrapping_add(repeat * tile.steps * tile.prefetch_step));
             let (mut segment, mut skipped, mut left) = (tile.segments.as_ptr(), tile.skipped, tile.steps);
             while left > 0 {
                 let steps = left.min(tile.segment_len - skipped);
-                let first = *segment + skipped;
-                for k in first..first + steps {
-                    prefetch(ahead);
-                    let mut panel_row = [V::splat(0.0); WIDTH];
-                    for column in 0..WIDTH {
-                        panel_row[column] = V::load(weights.add(column * V::LANES));
-                    }
-                    for row in 0..ROWS {
-                        let element = V::splat(*tile.rows[row].add(k));
+                let first = *segment + skipped + repeat * tile.advance;
+                macro_rules! step {
+                    ($k:expr) => {
+                        let mut panel_row = [V::splat(0.0); WIDTH];
                         for column in 0..WIDTH {
-                            sums[row][column] = element.mul_add(panel_row[column], sums[row][column]);
+                            panel_row[column] = V::load(weights.add(column * V::LANES));
                         }
-                    }
-                    weights = weights.add(WIDTH * V::LANES);
+                        for row in 0..ROWS {
+                            let element = V::splat(*tile.rows[row].add($k));
+                            for column in 0..WIDTH {
+                                sums[row][column] = element.mul_add(panel_row[column], sums[row][column]);
+                            }
+                        }
+                        weights = weights.add(WIDTH * V::LANES);
+                    };
+                }
+                let (mut k, end) = (first, first + steps);
+                // Where one request for a cache line serves four steps, they share the loop's overhead too.
+                while V::UNROLLS && tile.prefetch_step <= 4 && k + 4 <= end {
+                    prefetch(ahead);
+                    step!(k);
+                    step!(k + 1);
+                    step!(k + 2);
+                    step!(k + 3);
+                    (k, ahead) = (k + 4, ahead.wrapping_add(4 * tile.prefetch_step));
+                }
+                for k in k..end {
+                    prefetch(ahead);
+                    step!(k);
                     ahead = ahead.wrapping_add(tile.prefetch_step);
                 }
                 (segment, skipped, left) = (segment.add(1), 0, left - steps);
             }
 
             if tile.finishes {
-                if let Some(residual) = tile.tail.residual {
-                    let start =
-                        residual.data.as_ptr().add(tile.first_row * residual.stride + tile.first_column);
+                if let Some(residual) = tail.residual {
+                    let start = residual.data.as_ptr().add(first_row * residual.stride + tile.first_column);
                     each!(residual.stride, |sum, lanes, at| *sum = *sum + lanes.load(start.add(at)));
                 }
-                tile.tail.before_store(&mut sums);
+                tail.before_store(&mut sums);
             }
             each!(out_stride, |sum, lanes, at| lanes.store(out.add(at), *sum));
         }

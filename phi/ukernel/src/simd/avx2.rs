@@ -21,6 +21,7 @@ operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mu
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const TILE_ROWS: &[usize] = &[8, 6];
+    const UNROLLS: bool = true;
     type Mask = __m256i;
 
     #[inline(always)]
@@ -61,11 +62,22 @@ impl Vector for Avx2 {
     #[inline(always)]
     unsafe fn store_masked(self, to: *mut f32, mask: Self::Mask) {
         unsafe {
-            // A masked store is many times slower than a plain one on AMD processors.
-            if _mm256_movemask_epi8(mask) == -1 {
-                self.store(to)
-            } else {
-                _mm256_maskstore_ps(to, mask, self.0)
+            // A masked store is many times slower on AMD processors than a few plain ones.
+            let count = _mm256_movemask_ps(_mm256_castsi256_ps(mask)).trailing_ones();
+            if count == 8 {
+                return self.store(to);
+            }
+            let (mut rest, mut to) = (_mm256_castps256_ps128(self.0), to);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (rest, to) = (_mm256_extractf128_ps::<1>(self.0), to.add(4));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
             }
         }
     }

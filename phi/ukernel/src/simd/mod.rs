@@ -44,6 +44,8 @@ pub(crate) trait Vector:
     const LANES: usize;
     /// The height of the GEMM tile that is 1, 2, ... vectors wide: what fits the registers.
     const TILE_ROWS: &[usize];
+    /// Whether a GEMM step is short enough for the overhead of its loop to show.
+    const UNROLLS: bool = false;
     /// Selects the first lanes of a vector.
     type Mask: Copy;
 

@@ -8,8 +8,8 @@ pub(crate) type Portable = f32x4;
 
 impl Vector for f32x4 {
     const LANES: usize = 4;
-    // Without FMA a product needs a register of its own.
-    const TILE_ROWS: &[usize] = &[8, 5];
+    // NEON has 32 registers and FMA. SSE2 has 16, and a product needs one of its own.
+    const TILE_ROWS: &[usize] = if cfg!(target_arch = "aarch64") { &[8, 8, 8] } else { &[8, 5] };
     type Mask = usize;
 
     #[inline(never)]

@@ -1,0 +1,168 @@
+//! Using the linearity of channels-last convolutions to multiply less.
+
+use phi::ops::*;
+use phi::registry::{Decline, require};
+use phi::{DType, DenseTensor, Layout};
+
+use super::rewriter::{Outcome, Rewriter, Rule, op_of};
+use crate::ir::{Node, ValueId};
+
+pub(super) const RULES: &[Rule] = &[compose_pointwise, average_first, multiply_before_enlarging];
+
+/// What a dense 3x3 costs for each pair of channels, in multiply-adds, with Winograd's method and its transforms.
+const WINOGRAD_COST: f32 = 3.5;
+/// What it costs to store an element's taps and sum them.
+const TAPS_COST: f32 = 16.0;
+
+/// A convolution with constant `float32` operands, one group and a stride of 1, that keeps its image's size.
+struct Plain {
+    op: Conv2d,
+    x: ValueId,
+    filter: DenseTensor,
+    bias: Option<DenseTensor>,
+    inputs: usize,
+    outputs: usize,
+}
+
+impl Plain {
+    fn of(graph: &Rewriter, node: &Node, size: u32) -> Result<Self, Decline> {
+        let op = op_of::<Conv2d>(node)?.clone();
+        let is_plain = op.layout == Layout::Nhwc && op.groups == 1 && op.epilogue.is_bias_only();
+        require(is_plain && op.window == window(size), "it is not a plain convolution")?;
+        let constant = |value| graph.constant(value).cloned().ok_or("an operand is computed");
+        let (filter, bias) =
+            (constant(node.inputs[1])?, op.epilogue.bias_in(&node.inputs).map(constant).transpose()?);
+        require(
+            filter.dtype() == DType::F32 && filter.numel() > 0 && filter.dims()[2..] == [size as usize; 2],
+            "it has another filter",
+        )?;
+        Ok(Self { op, x: node.inputs[0], inputs: filter.dims()[1], outputs: filter.dims()[0], filter, bias })
+    }
+
+    fn pointwise_behind(graph: &Rewriter, value: ValueId) -> Result<Self, Decline> {
+        Self::of(graph, &graph.source::<Conv2d>(value)?.1, 1)
+    }
+
+    /// Adds `residual` too, if there is one.
+    fn push(self, graph: &mut Rewriter, residual: Option<ValueId>) -> Outcome {
+        let epilogue =
+            Epilogue { bias: self.bias.is_some(), residual: residual.is_some(), ..Epilogue::default() };
+        let constants = [self.filter].into_iter().chain(self.bias).map(|tensor| graph.add_constant(tensor));
+        let operands: Vec<_> = [self.x].into_iter().chain(constants).chain(residual).collect();
+        graph.push(Conv2d { epilogue, ..self.op }, &operands)
+    }
+}
+
+fn window(size: u32) -> Window {
+    Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Explicit([[size / 2; 2]; 2]) }
+}
+
+/// `left * right`, for rows of `columns` in `right` and in the result.
+fn product(left: &[f32], right: &[f32], columns: usize) -> Vec<f32> {
+    let rows = left.chunks(right.len() / columns).flat_map(|factors| {
+        let mut sums = vec![0.0; columns];
+        for (&factor, row) in factors.iter().zip(right.chunks(columns)) {
+            sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(factor) * f64::from(x));
+        }
+        sums
+    });
+    rows.map(|sum| sum as f32).collect()
+}
+
+/// Two 1x1 convolutions become one, unless the first is a bottleneck.
+fn compose_pointwise(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let second = Plain::of(graph, node, 1)?;
+    let first = Plain::pointwise_behind(graph, second.x)?;
+    graph.require_sole_use(second.x)?;
+    let (inputs, outputs) = (first.inputs, second.outputs);
+    require(inputs * outputs < first.outputs * (inputs + outputs), "it would not be faster")?;
+    let filter = product(second.filter.data()?, first.filter.data()?, inputs);
+    let mut bias = match &first.bias {
+        Some(bias) => product(second.filter.data()?, bias.data()?, 1),
+        None => vec![0.0; outputs],
+    };
+    if let Some(own) = &second.bias {
+        bias.iter_mut().zip(own.data::<f32>()?).for_each(|(sum, own)| *sum += own);
+    }
+    require(filter.iter().chain(&bias).all(|value| value.is_finite()), "a coefficient is not finite")?;
+    let (filter, bias) = (
+        DenseTensor::from_slice(&[outputs, inputs, 1, 1], &filter)?,
+        DenseTensor::from_slice(&[outputs], &bias)?,
+    );
+    Plain { filter, bias: Some(bias), ..first }.push(graph, None)
+}
+
+/// The mean of a 1x1 convolution is the convolution of the mean, which reads less if the convolution widens.
+fn average_first(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let pool = op_of::<Pool2d>(node)?.clone();
+    let is_mean = matches!(pool.pooling, Pooling::Average | Pooling::AverageWithPadding);
+    require(
+        is_mean && pool.region == PoolRegion::Adaptive([1, 1]) && pool.layout == Layout::Nhwc,
+        "it is not a global mean",
+    )?;
+    let conv = Plain::pointwise_behind(graph, node.inputs[0])?;
+    require(2 * conv.inputs <= conv.outputs, "it would not be faster")?;
+    Plain { x: graph.push(pool, &[conv.x])?, ..conv }.push(graph, None)
+}
+
+/// The image that `value` repeats each pixel of, and how often along a side.
+fn enlarged(graph: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
+    let (op, source) = graph.source::<Interpolate>(value).ok()?;
+    let scale = op.scale?[0] as usize;
+    // Only for a power of two are Paddle's positions exact.
+    let repeats = Interpolate {
+        sampling: Sampling::Nearest,
+        align_corners: false,
+        scale: Some([scale as f32; 2]),
+        layout: Layout::Nhwc,
+    };
+    (op == repeats && source.inputs.len() == 1 && scale > 1 && scale.is_power_of_two())
+        .then(|| (source.inputs[0], scale))
+}
+
+/// A 3x3 convolution of joined images is a sum of convolutions. Those of enlarged images take their nine products
+/// for each pixel before enlarging, and neither the enlarged nor the joined image is made.
+fn multiply_before_enlarging(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let conv = Plain::of(graph, node, 3)?;
+    let (Concat { axis }, joined) = graph.source(conv.x)?;
+    require(matches!(axis, 3 | -1), "it joins another axis")?;
+    graph.require_sole_use(conv.x)?;
+    let (mut small, mut whole, mut whole_channels, mut first) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for &part in &joined.inputs {
+        let count = graph[part].fact.shape.as_ref().and_then(|shape| shape[3]).filter(|&count| count > 0);
+        let channels = first..first + count.ok_or("the channels are not known")?;
+        first = channels.end;
+        let pays =
+            |scale: usize| channels.len() as f32 * (WINOGRAD_COST - 9.0 / (scale as f32).powi(2)) > TAPS_COST;
+        match enlarged(graph, part).filter(|&(_, scale)| pays(scale)) {
+            Some((image, scale)) => small.push((image, scale, channels)),
+            None => {
+                whole.push(part);
+                whole_channels.extend(channels);
+            }
+        }
+    }
+    require(!small.is_empty() && !whole.is_empty(), "it would not be faster")?;
+    let (weights, outputs) = (conv.filter.data::<f32>()?, conv.outputs);
+    let weight = |output: usize, input: usize, tap: usize| weights[(output * conv.inputs + input) * 9 + tap];
+    let x = if let [only] = whole[..] { only } else { graph.push(Concat { axis }, &whole)? };
+    let (mut operands, mut scales) = (vec![x], Vec::new());
+    for (image, scale, channels) in small {
+        let by_tap = (0..9 * outputs)
+            .flat_map(|row| channels.clone().map(move |input| weight(row % outputs, input, row / outputs)));
+        let filter = graph.add_constant(DenseTensor::from_slice(
+            &[9 * outputs, channels.len(), 1, 1],
+            &Vec::from_iter(by_tap),
+        )?);
+        operands.push(graph.push(
+            Conv2d { window: window(1), epilogue: Epilogue::default(), ..conv.op },
+            &[image, filter],
+        )?);
+        scales.push(scale);
+    }
+    let sums = graph.push(SumTaps { scales, channels: outputs }, &operands)?;
+    let kept = whole_channels.len();
+    let rest = (0..outputs * kept * 9).map(|at| weight(at / 9 / kept, whole_channels[at / 9 % kept], at % 9));
+    let filter = DenseTensor::from_slice(&[outputs, kept, 3, 3], &Vec::from_iter(rest))?;
+    Plain { x, filter, ..conv }.push(graph, Some(sums))
+}
