@@ -1,6 +1,6 @@
 """oarlock beside eager PyTorch on one GPU, in float32 without TF32, from an array on the host to another.
 
-Each network is written once and built for both, with the same seeded weights, so no model has to be downloaded.
+Each network is written once and built for both, with the same seeded weights, so nothing is downloaded.
 """
 
 import argparse
@@ -163,7 +163,8 @@ def main() -> None:
             ours, theirs = (milliseconds(call, options.runs) for call in calls)
             difference = np.abs(got - want).max() / np.abs(want).max()
             print(
-                f"| {build.__name__} | {batch} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {difference:.0e} |"
+                f"| {build.__name__} | {batch} | {ours:.2f} | {theirs:.2f} "
+                f"| {theirs / ours:.2f} | {difference:.0e} |"
             )
 
 

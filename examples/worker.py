@@ -1,4 +1,4 @@
-"""A process prepares batches, and another runs the model on them where they lie: `python examples/worker.py`."""
+"""A process prepares batches, and another runs the model on them where they lie."""
 
 import multiprocessing
 from multiprocessing.connection import Connection

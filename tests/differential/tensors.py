@@ -10,8 +10,8 @@ EVERY = [*NUMBERS, "bool"]
 @family(
     paddle,
     "abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf exp expm1 floor frac i0 i0e i1 i1e "
-    "isfinite isinf isnan lgamma log log10 log1p log2 logit neg reciprocal rsqrt sign sin sinh sqrt square stanh "
-    "tan tanh trunc deg2rad nan_to_num zeros_like ones_like numel shape assign is_empty angle",
+    "isfinite isinf isnan lgamma log log10 log1p log2 logit neg reciprocal rsqrt sign sin sinh sqrt square "
+    "stanh tan tanh trunc deg2rad nan_to_num zeros_like ones_like numel shape assign is_empty angle",
 )
 def _(d, f):
     return f(d.any(dtypes=[*FLOATS, *NUMBERS])[0])
@@ -43,7 +43,8 @@ def rounding(d):
 @family(
     paddle,
     "add subtract multiply maximum minimum fmax fmin logaddexp hypot copysign equal "
-    "not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_xor kron dist equal_all",
+    "not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_xor "
+    "kron dist equal_all",
 )
 def _(d, f):
     shape, dtype = d.shape(), d.pick(*NUMBERS)
@@ -188,6 +189,13 @@ def subscript(d, shape):
         )
 
     return tuple(map(part, shape[: d.int(1, len(shape))]))
+
+
+@recipe
+def backwards(d):
+    x = d.tensor([5, 1])
+    flipped = paddle.static.setitem(x + 1, slice(None, None, -1), d.tensor([5, 1]))
+    return flipped, x[::-1], paddle.strided_slice(x, [0], [d.int(2, 4)], [d.pick(-1, 0, -9)], [-d.int(1, 2)])
 
 
 @recipe

@@ -98,5 +98,5 @@ def test_compat_is_opt_in_and_reaches_child_processes(tmp_path):
     )
     line = [sys.executable, "-m", "oarlock.compat", tmp_path / "client.py", "-x"]
     assert subprocess.check_output(line) == b"__main__ -x\n"
-    probe = "import importlib.util as u, oarlock.compat as c; s = u.find_spec('paddle'); assert not s or c.path() not in s.origin"
+    probe = "import sys, oarlock.compat; assert oarlock.compat.path() not in sys.path"
     subprocess.check_call([sys.executable, "-c", probe])

@@ -1,4 +1,4 @@
-"""The CUDA and XPU backends. Tests with `gpu` in their name also run on hardware, unless they ask for `stand_in`."""
+"""CUDA and XPU. Tests with `gpu` in their name also run on hardware, but for `stand_in` ones."""
 
 import gc
 import json

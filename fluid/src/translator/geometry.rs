@@ -134,6 +134,22 @@ impl SourceOp<'_, '_> {
         self.move_axes(result, &[1], usize::MAX)
     }
 
+    /// The ends of a slice, with Python's meaning. Going backwards, Paddle 2 writes -1 for "to the start".
+    pub fn slice_ends(&mut self, position: usize, steps: ValueId) -> Result<ValueId> {
+        let ends = self.indices(position, "ends")?;
+        let goes_forwards =
+            self.fact(steps).integers().is_ok_and(|steps| steps.iter().all(|&step| step > Some(0)));
+        if goes_forwards || !self.is_legacy() {
+            return Ok(ends);
+        }
+        let tests = [
+            self.with_number(phi::ops::Compare::Equal, ends, -1.0)?,
+            self.with_number(phi::ops::Compare::Less, steps, 0.0)?,
+        ];
+        self.push(phi::ops::Binary::And, &tests)
+            .and_then(|is_open| self.replace(ends, is_open, i32::MIN.into()))
+    }
+
     pub fn stack(&mut self, parts: &[ValueId], axis: i64) -> Result<ValueId> {
         let parts = parts.iter().map(|&part| self.unsqueeze(part, &[axis])).collect::<Result<Vec<_>>>()?;
         self.push(Concat { axis }, &parts)

@@ -148,6 +148,15 @@ impl Counters {
     }
 }
 
+/// Asks the C library to give the system the freed memory that it holds.
+pub fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,14 +190,5 @@ mod tests {
         assert_eq!(recycler.clone().allocate(900_000).unwrap().start(), address);
         drop((recycler, second));
         assert_eq!(host.stats().allocated, 0);
-    }
-}
-
-/// Asks the C library to give the system the freed memory that it holds.
-pub fn return_free_pages() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it has no preconditions.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

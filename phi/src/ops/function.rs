@@ -109,7 +109,10 @@ fn inverse_erf(x: f64) -> f64 {
 
 /// The asymptotic series, after the recurrence has moved the argument past 12.
 fn digamma(x: f64) -> f64 {
-    if x <= 0.0 {
+    if x == 0.0 {
+        return -x.recip();
+    }
+    if x < 0.0 {
         return if x == x.floor() { f64::NAN } else { digamma(1.0 - x) - PI / (PI * x).tan() };
     }
     let (shifted, passed) = (x + 12.0, (0..12).map(|step| (x + f64::from(step)).recip()).sum::<f64>());

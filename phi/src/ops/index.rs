@@ -199,7 +199,11 @@ impl Op for SetSlice {
         let (size, out, mut walk) =
             (value.dtype().size(), outputs[0].bytes_mut()?, Walk::new(&dims, [&strides]));
         out.copy_from_slice(inputs[0].bytes()?);
-        let run = if strides.last() == Some(&1) && value.numel() > 0 { walk.pop().0 } else { 1 };
+        let run = if strides.last() == Some(&1) && dims.last() > Some(&1) && value.numel() > 0 {
+            walk.pop().0
+        } else {
+            1
+        };
         for (elements, [offset]) in value.bytes()?.chunks_exact(run * size).zip(walk.offsets(0)) {
             out[first.wrapping_add_signed(offset) * size..][..elements.len()].copy_from_slice(elements);
         }

@@ -1,4 +1,4 @@
-"""Paddle's names for the streams and waits of GPUs and XPUs, where a device is a number and -1 the current one."""
+"""Paddle's names for the streams and waits of GPUs and XPUs. The device -1 is the current one."""
 
 from typing import TypeAlias
 

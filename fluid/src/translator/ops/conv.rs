@@ -180,6 +180,7 @@ fn deformable(op: &mut SourceOp) -> Result<()> {
 }
 
 /// The taps of a patch, its windows, and the padding, which these two operators list as top, left, bottom, right.
+#[allow(clippy::type_complexity)]
 fn patches(op: &mut SourceOp) -> Result<([i64; 2], [Slide; 2], [[i64; 2]; 2])> {
     let (size, slides) =
         (counts::<2>("kernel_sizes", &op.attr::<Vec<i64>>("kernel_sizes")?)?, slides::<2>(op)?);

@@ -151,7 +151,11 @@ fn sequence_mask(op: &mut SourceOp) -> Result<()> {
     let width =
         match given.filter(|&given| op.fact(given).integer().ok().flatten().is_none_or(|width| width >= 0)) {
             Some(width) => width,
-            None => op.reduce(Reduction::Max, lengths, &[], false).and_then(|longest| op.flat(longest))?,
+            None => {
+                let at_least_zero = [op.flat(lengths)?, op.integers(&[0])?];
+                op.push(phi::ops::Concat { axis: 0 }, &at_least_zero)
+                    .and_then(|all| op.reduce(Reduction::Max, all, &[], true))?
+            }
         };
     let (operands, dtype) = ([op.range(width, 1)?, op.unsqueeze(lengths, &[-1])?], op.attr("out_dtype")?);
     op.push(Compare::Less, &operands).and_then(|mask| op.cast(mask, dtype)).and_then(|mask| op.give(mask))

@@ -231,7 +231,7 @@ fn set_value(op: &mut SourceOp, bounds: usize, value: usize) -> Result<()> {
         .vector(bounds + 2, "steps", DType::I64)?
         .filter(|&steps| op.fact(steps).dims().is_none_or(|dims| dims[0] > 0));
     let steps = steps.map_or_else(|| op.constant(DType::I64, &[ones.len()], ones), Ok)?;
-    let operands = [x, op.indices(bounds, "starts")?, op.indices(bounds + 1, "ends")?, steps, value];
+    let operands = [x, op.indices(bounds, "starts")?, op.slice_ends(bounds + 1, steps)?, steps, value];
     op.emit(SetSlice(Slice { axes, dropped }), &operands)
 }
 

@@ -143,11 +143,17 @@ fn binary_of_logits(op: &mut SourceOp) -> Result<()> {
     let ([x, labels], weights, ignored) =
         (op.inputs()?, op.optional_input(2)?, op.attr_or("ignore_index", -100.0)?);
     let (positive, rest) = (op.function(Function::LogSigmoid, x)?, op.affine(labels, -1.0, 1.0)?);
-    // Paddle 3 weighs the logarithm, and Paddle 2 the whole loss.
+    // Paddle 3 weighs the logarithm, and Paddle 2 only the part of it that is not linear.
     let (inner, outer) = if op.is_legacy() { (None, weights) } else { (weights, None) };
     let positive = inner.map_or(Ok(positive), |weights| op.mul(positive, weights))?;
-    let losses = op.mul(rest, x).and_then(|linear| op.sub(linear, positive))?;
-    let mut losses = outer.map_or(Ok(losses), |weights| op.mul(losses, weights))?;
+    let mut losses = op.mul(rest, x).and_then(|linear| op.sub(linear, positive))?;
+    if let Some(weights) = outer {
+        let (curved, extra) = (
+            op.abs(x).and_then(|size| op.function(Function::LogSigmoid, size))?,
+            op.affine(weights, 1.0, -1.0)?,
+        );
+        losses = op.mul(curved, extra).and_then(|extra| op.sub(losses, extra))?;
+    }
     let is_ignored = op.with_number(Compare::Equal, labels, ignored)?;
     losses = op.replace(losses, is_ignored, 0.0)?;
     if op.attr_or("normalize", false)? {

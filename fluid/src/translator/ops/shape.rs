@@ -143,6 +143,6 @@ fn slice(op: &mut SourceOp) -> Result<()> {
         };
     }
     let steps = op.vector(3, "strides", DType::I64)?.map_or_else(|| op.integers(&vec![1; axes.len()]), Ok)?;
-    let operands = [op.input(0)?, op.indices(1, "starts")?, op.indices(2, "ends")?, steps];
+    let operands = [op.input(0)?, op.indices(1, "starts")?, op.slice_ends(2, steps)?, steps];
     op.emit(Slice { axes, dropped }, &operands)
 }

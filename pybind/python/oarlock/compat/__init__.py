@@ -1,7 +1,7 @@
 """Serves oarlock under the name `paddle`, so that programs written for Paddle Inference run unchanged.
 
-It is opt-in, and writes no file. Use `python -m oarlock.compat SCRIPT`, call `install` before the first import of
-`paddle`, or put the folder that `python -m oarlock.compat --path` prints on `PYTHONPATH`.
+It is opt-in, and writes no file. Use `python -m oarlock.compat SCRIPT`, call `install` before the first
+import of `paddle`, or put the folder that `python -m oarlock.compat --path` prints on `PYTHONPATH`.
 """
 
 import os

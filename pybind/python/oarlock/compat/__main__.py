@@ -6,7 +6,7 @@ import sys
 
 from oarlock import compat
 
-USAGE = "usage: python -m oarlock.compat (SCRIPT | -m MODULE) [ARGUMENT ...]\n       python -m oarlock.compat --path"
+USAGE = "usage: python -m oarlock.compat (SCRIPT | -m MODULE) [ARGUMENT ...] | --path"
 
 
 def main() -> int:

@@ -150,7 +150,8 @@ class Config:
     def _refuse_tensorrt(self, *arguments: object, **named: object) -> NoReturn:
         """Raises, as oarlock has no TensorRT."""
         raise oarlock.UnimplementedError(
-            "Unimplemented: oarlock has no TensorRT. Pass use_tensorrt=False to PaddleOCR, or run_mode='paddle' to PaddleX"
+            "Unimplemented: oarlock has no TensorRT. "
+            "Pass use_tensorrt=False to PaddleOCR, or run_mode='paddle' to PaddleX"
         )
 
     enable_tensorrt_engine = enable_tuned_tensorrt_dynamic_shape = _refuse_tensorrt

@@ -1,7 +1,7 @@
 """Paddle's `Predictor` and its handles.
 
-Feeding, running and fetching are three calls, and servers share one predictor between threads. So what is fed and
-what comes out belong to the calling thread, behind the same handles.
+Feeding, running and fetching are three calls, and servers share one predictor between threads. So what is
+fed and what comes out belong to the calling thread, behind the same handles.
 """
 
 from __future__ import annotations
