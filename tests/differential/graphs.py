@@ -55,6 +55,7 @@ def step(d, x, earlier):
         lambda: x * d.constant(d.pick([1], [channels, 1, 1])) + d.constant([1]),
         lambda: x * F.hardsigmoid(convolve(d, F.adaptive_avg_pool2d(x, 1), channels, 1)) + d.pick(0, x),
         lambda: paddle.concat([x, d.pick(*earlier)], 1),
+        lambda: x * d.pick(1, F.adaptive_avg_pool2d(x, 1)) + F.upsample(F.max_pool2d(alike, 2), None, 2),
         lambda: convolve(
             d, paddle.concat([x, F.interpolate(F.max_pool2d(alike, 2), scale_factor=2)], 1), 16, d.pick(1, 3)
         ),

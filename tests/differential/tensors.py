@@ -195,7 +195,7 @@ def subscript(d, shape):
 def backwards(d):
     x = d.tensor([5, 1])
     flipped = paddle.static.setitem(x + 1, slice(None, None, -1), d.tensor([5, 1]))
-    return flipped, x[::-1], paddle.strided_slice(x, [0], [d.int(2, 4)], [d.pick(-1, 0, -9)], [-d.int(1, 2)])
+    return flipped, x[::-1], paddle.strided_slice(x, [0], [d.int(2, 4)], [d.pick(-1, 0, -5)], [-d.int(1, 2)])
 
 
 @recipe

@@ -106,16 +106,11 @@ fn average_first(graph: &mut Rewriter, node: &Node) -> Outcome {
 }
 
 /// The image that `value` repeats each pixel of, and how often along a side.
-fn enlarged(graph: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
+pub(super) fn enlarged(graph: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
     let (op, source) = graph.source::<Interpolate>(value).ok()?;
     let scale = op.scale?[0] as usize;
     // Only for a power of two are Paddle's positions exact.
-    let repeats = Interpolate {
-        sampling: Sampling::Nearest,
-        align_corners: false,
-        scale: Some([scale as f32; 2]),
-        layout: Layout::Nhwc,
-    };
+    let repeats = AddEnlarged { scale }.resizing();
     (op == repeats && source.inputs.len() == 1 && scale > 1 && scale.is_power_of_two())
         .then(|| (source.inputs[0], scale))
 }

@@ -51,7 +51,11 @@ pub(crate) const PIPELINE: &[Pass] = &[
     Pass { name: "chain", is_optional: true, run: chain::join },
     Pass { name: "layout", is_optional: true, run: |graph, _| layout::choose(graph) },
     Pass { name: "linear", is_optional: true, run: |graph, _| sweep(graph, &[linear::RULES]) },
-    Pass { name: "fuse", is_optional: true, run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES]) },
+    Pass {
+        name: "fuse",
+        is_optional: true,
+        run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES, fuse::HOST_RULES]),
+    },
     Pass { name: "order", is_optional: true, run: placement::order },
 ];
 

@@ -176,8 +176,11 @@ proptest! {
         let wide = convolve(&mut traced, wide, 8, 1, 1);
         let mean = traced.push(Pool2d { pooling: Pooling::Average, region: PoolRegion::Adaptive([1, 1]), layout }, &[wide]).unwrap();
         let gated = traced.push(Binary::Multiply, &[wide, mean]).unwrap();
+        let level = convolve(&mut traced, x, 8, 3, scale);
+        let level = traced.push(Interpolate { layout, ..AddEnlarged { scale: side }.resizing() }, &[level]).unwrap();
+        let gated = traced.push(Binary::Add, &[gated, level]).unwrap();
         let small = convolve(&mut traced, x, channels, 3, scale);
-        let repeat = Interpolate { sampling: Sampling::Nearest, align_corners: false, scale: Some([scale as f32; 2]), layout };
+        let repeat = Interpolate { layout, ..AddEnlarged { scale: side }.resizing() };
         let large = traced.push(repeat, &[small]).unwrap();
         let joined = traced.push(Concat { axis: 1 }, &if is_first { [large, gated] } else { [gated, large] }).unwrap();
         let y = convolve(&mut traced, joined, 5, 3, 1);
@@ -186,7 +189,7 @@ proptest! {
         graph.outputs.push(("y".into(), y));
         super::run(&mut graph, super::PIPELINE, &target)?;
         let listing = graph.to_string();
-        prop_assert!(listing.contains("sum_taps") && !listing.contains("concat") && !listing.contains("12, 3, 1, 1"), "{listing}");
+        prop_assert!(listing.contains("sum_taps") && !listing.contains("interp") && !listing.contains("multiply") && !listing.contains("concat") && !listing.contains("12, 3, 1, 1"), "{listing}");
         let got = Executor::new(lower(graph, &target)?, &target).run(vec![image], &mut Default::default())?;
         let mut pairs = got[0].data::<f32>()?.iter().zip(traced.tensor(y).data::<f32>()?);
         prop_assert!(pairs.all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + b.abs())), "{listing}");

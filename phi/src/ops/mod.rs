@@ -78,7 +78,7 @@ pub use search::{NonZero, SearchSorted, Unique};
 pub use sort::{Running, Scan, Sort};
 pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
-pub use upsampled::SumTaps;
+pub use upsampled::{AddEnlarged, SumTaps};
 pub use view::{Flatten, Reshape, Squeeze, Unsqueeze, WithRank};
 pub use window::{Padding, Window};
 #[cfg(feature = "cuda")]

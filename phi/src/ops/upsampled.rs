@@ -1,9 +1,9 @@
-//! The second half of a 3x3 convolution over enlarged images, whose products were taken before enlarging.
+//! Operators that use an enlarged image without making it. Only passes create them.
 
 use super::wide::widened;
-use super::{Op, PerResult, Shapes, floats, one};
-use crate::shape::{Shape, product, unify};
-use crate::{DType, DenseTensor, Fact, Result};
+use super::{Binary, Interpolate, Op, PerResult, Sampling, Shapes, evaluate, floats, one};
+use crate::shape::{Shape, broadcast, product, unify};
+use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// Every pixel of the result sums one tap from each of its nine neighbours, in each enlarged operand.
 ///
@@ -57,5 +57,48 @@ impl Op for SumTaps {
             }
             Ok(())
         })
+    }
+}
+
+/// `x * gate + enlarged(y)` in one pass, for channels-last images. Operands: `x`, `y`, and perhaps the gate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AddEnlarged {
+    /// How often each pixel of `y` is repeated along a side: a power of two.
+    pub scale: usize,
+}
+
+impl AddEnlarged {
+    /// The resizing that repeats pixels.
+    pub fn resizing(&self) -> Interpolate {
+        Interpolate {
+            sampling: Sampling::Nearest,
+            align_corners: false,
+            scale: Some([self.scale as f32; 2]),
+            layout: Layout::Nhwc,
+        }
+    }
+}
+
+impl Op for AddEnlarged {
+    fn name(&self) -> &'static str {
+        "add_enlarged"
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        floats(self, inputs)
+    }
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        let x = inputs[0].ranked()?;
+        let gated = broadcast(x, inputs.get(2).map_or(Ok(x), |gate| gate.ranked())?)?;
+        one(broadcast(&gated, &self.resizing().shapes(&inputs[1..2])?[0])?)
+    }
+
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        let gated = inputs
+            .get(2)
+            .map_or(Ok(inputs[0].clone()), |gate| evaluate(&Binary::Multiply, &[inputs[0], gate]))?;
+        evaluate(&Binary::Add, &[&gated, &evaluate(&self.resizing(), &inputs[1..2])?])?
+            .cast_into(&mut outputs[0])
     }
 }

@@ -130,6 +130,13 @@ proptest! {
     }
 
     #[test]
+    fn enlarged_sum([batch, height, width, channels] in [1..3_usize, 1..4, 1..5, 1..40], scale in select(&[2_usize, 4]), gates in 0..3_usize) {
+        let mut inputs = vec![noise(&[batch, height * scale, width * scale, channels], 1.0), noise(&[batch, height, width, channels], 1.0)];
+        inputs.extend((gates > 0).then(|| noise(&[gates.min(batch), 1, 1, channels], 1.0)));
+        agrees(AddEnlarged { scale }, &inputs)?;
+    }
+
+    #[test]
     fn recurrence(
         [steps, batch, width] in [1..7_usize, 1..4, 1..30], reverse: bool, has_lengths: bool,
         cell in select(&[Cell::Lstm, Cell::Gru, Cell::Simple(Unary::Tanh), Cell::Simple(Unary::Relu)]),

@@ -12,6 +12,7 @@
 
 mod binary;
 mod depthwise;
+mod enlarge;
 mod gemm;
 mod isa;
 mod map;
@@ -29,6 +30,7 @@ pub mod winograd;
 
 pub use binary::{Arithmetic, Source, binary};
 pub use depthwise::{Image, Window, depthwise};
+pub use enlarge::add_enlarged;
 pub use gemm::{Rows, gemm};
 pub use isa::Isa;
 pub use map::{Activation, map};
