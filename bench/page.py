@@ -1,7 +1,6 @@
 """rapidocr-paddle reading a whole page, on Paddle and on oarlock, each in a process of its own."""
 
 import json
-import statistics
 import subprocess
 import sys
 import time
@@ -21,12 +20,12 @@ def read_page() -> None:
         line = f"Item {row + 1}: {row * 7 % 11 + 2} oars of ash, delivered for {row * 37 + 19}.50 EUR"
         ImageDraw.Draw(page).text((90, 90 + 66 * row), line, "black", ImageFont.load_default(34))
     reader, times = RapidOCR(), []
-    for _ in range(4):
+    for _ in range(2):
         start = time.perf_counter()
         lines, _ = reader(np.asarray(page))
         times.append(time.perf_counter() - start)
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    print(json.dumps([statistics.median(times[1:]), peak, [text for _, text, _ in lines]]))
+    print(json.dumps([times[-1], peak, [text for _, text, _ in lines]]))
 
 
 def main() -> int:

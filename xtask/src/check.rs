@@ -138,6 +138,11 @@ pub fn lint() -> Result<()> {
     let has_devices = skips.allow_devices("clippy on the backends")?;
     let variables = if has_devices { stand_ins::vendors()? } else { Vec::new() };
     on_workspace("clippy", has_devices, &variables).arg("--all-targets").args(STRICT).run()?;
+    const FUZZ: [&str; 2] = ["--manifest-path", "fuzz/Cargo.toml"];
+    cargo().args(["fmt", "--check"]).args(FUZZ).run()?;
+    if has_devices {
+        cargo().arg("clippy").args(FUZZ).arg("--target-dir").arg(target()).args(STRICT).run()?;
+    }
     // Only phi has code that depends on the backend.
     for backend in Backend::ALL.iter().filter(|_| has_devices) {
         let features = backend.feature.unwrap_or_default();

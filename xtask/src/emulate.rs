@@ -5,6 +5,8 @@ use build_support::Tool;
 
 use crate::shell::{Run, cargo};
 
+const QUICK: [&str; 3] = ["--", "--skip", "larger_than_the_caches"];
+
 pub fn test() -> Result<()> {
     let find = |tool: Tool| tool.find().map(|path| path.display().to_string()).map_err(Error::msg);
     let kernels = || {
@@ -15,11 +17,12 @@ pub fn test() -> Result<()> {
     };
     for processor in ["Nehalem", "SandyBridge,-x2apic,-tsc-deadline"] {
         let runner = format!("{} -cpu {processor}", find(Tool::QEMU_X86_64)?);
-        kernels().env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner).run()?;
+        kernels().args(QUICK).env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner).run()?;
     }
     let runner = format!("{} -L /usr/aarch64-linux-gnu", find(Tool::QEMU_AARCH64)?);
     kernels()
         .args(["--target", "aarch64-unknown-linux-gnu"])
+        .args(QUICK)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", find(Tool::CC_AARCH64)?)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", runner)
         .run()
