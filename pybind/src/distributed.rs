@@ -234,7 +234,7 @@ impl Group {
             return into(output, input, |output, input| self.0.gather(Some(output), input, root, mode));
         }
         let tensor = Tensor::borrow_any("input", input)?;
-        input.py().detach(|| self.0.gather(None, &tensor, root, mode)).map(Task).map_err(raise)
+        interruptibly(input.py(), || self.0.gather(None, &tensor, root, mode)).map(Task)
     }
 
     /// Gives each rank its equal share of the root's input. The input of the others may be `None`.
@@ -284,11 +284,7 @@ impl Group {
         use_calc_stream: bool,
     ) -> PyResult<Task> {
         let (input, mode) = (Tensor::borrow_any("tensor", tensor)?, mode(sync_op, use_calc_stream)?);
-        tensor
-            .py()
-            .detach(|| self.0.send(&input, peer, part(&input, offset, count), mode))
-            .map(Task)
-            .map_err(raise)
+        interruptibly(tensor.py(), || self.0.send(&input, peer, part(&input, offset, count), mode)).map(Task)
     }
 
     /// Receives into a tensor, or into its `count` elements from `offset`.

@@ -4,8 +4,8 @@ use fluid::{Options, Scope};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::interrupt::interruptibly;
 use crate::place::Place;
-use crate::raise;
 use crate::tensor::Tensor;
 
 /// The two blocks of a differentiable function, each a serialised `ProgramDesc` without feeds or fetches.
@@ -20,7 +20,7 @@ impl ProgramPair {
     #[pyo3(signature = (forward, backward, place = Place::default()), text_signature = "(forward, backward, place='cpu')")]
     fn new(py: Python<'_>, forward: &[u8], backward: &[u8], place: Place) -> PyResult<Self> {
         let options = Options::new().place(place.0);
-        py.detach(|| fluid::ProgramPair::new(forward, backward, &options)).map(Self).map_err(raise)
+        interruptibly(py, || fluid::ProgramPair::new(forward, backward, &options)).map(Self)
     }
 
     /// Runs the forward block on a dict of its inputs and parameters. Adds to the dict, as tensors, the
@@ -53,6 +53,6 @@ fn update(
     };
     let mut scope = dict.copy()?.iter().map(owned).collect::<PyResult<Scope>>()?;
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    dict.py().detach(|| run(&mut scope, &names)).map_err(raise)?;
+    interruptibly(dict.py(), || run(&mut scope, &names))?;
     scope.into_iter().try_for_each(|(name, tensor)| dict.set_item(name, Tensor::from(tensor)))
 }
