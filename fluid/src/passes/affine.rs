@@ -1,14 +1,14 @@
-//! Folding biases, batch norms and scales into the product before them.
+//! Folding biases, batch norms and scales into the product beside them.
 
-use phi::DenseTensor;
-use phi::ops::{Binary, Scale};
+use phi::ops::{Binary, Conv2d, Epilogue, Padding, Scale};
 use phi::registry::require;
+use phi::{DType, DenseTensor};
 
 use super::product::Product;
 use super::rewriter::{Outcome, Rewriter, Rule, op_of};
 use crate::ir::Node;
 
-pub(super) const RULES: &[Rule] = &[fold_scale, fold_constant_operand];
+pub(super) const RULES: &[Rule] = &[fold_scale, fold_constant_operand, fold_scale_ahead];
 
 fn fold_scale(graph: &mut Rewriter, node: &Node) -> Outcome {
     let Scale { scale, bias } = *op_of(node)?;
@@ -44,9 +44,34 @@ fn absorb(graph: &mut Rewriter, mut product: Product, factors: &[f32], mut adden
             .for_each(|(addend, (bias, factor))| *addend += bias * factor);
     }
     if factors.iter().any(|&factor| factor != 1.0) {
-        let weights = graph.constant(product.weights).ok_or("the weights are computed")?;
+        let weights = graph.take_constant(product.weights)?;
         product.weights = graph.add_constant(product.scaled(weights, factors)?);
     }
     product.bias = Some(graph.add_constant(DenseTensor::from_slice(&[addends.len()], &addends)?));
     product.rebuild(graph)
+}
+
+/// `conv(a * x + c; W, b)` becomes `conv(x; a * W, b + c * sum(W))`, unless it pads. That leaves the zeros of an
+/// activation before it, which the product can skip.
+fn fold_scale_ahead(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let op = op_of::<Conv2d>(node)?.clone();
+    require(op.window.padding == Padding::Explicit([[0; 2]; 2]), "its padding would be shifted")?;
+    require(op.epilogue == Epilogue::default(), "it has an epilogue")?;
+    let (Scale { scale, bias }, source) = graph.source(node.inputs[0])?;
+    graph.require_sole_use(node.inputs[0])?;
+    let filter = graph.constant(node.inputs[1]).ok_or("the filter is computed")?;
+    require(filter.dtype() == DType::F32 && filter.numel() > 0, "the filter is empty or not float32")?;
+    let (weights, outputs) = (filter.data::<f32>()?, filter.dims()[0]);
+    let sum = |own: &[f32]| own.iter().copied().map(f64::from).sum::<f64>();
+    let addends: Vec<_> =
+        weights.chunks(weights.len() / outputs).map(|own| (sum(own) * bias) as f32).collect();
+    let scaled: Vec<_> = weights.iter().map(|weight| weight * scale as f32).collect();
+    require(scaled.iter().chain(&addends).all(|value| value.is_finite()), "a coefficient is not finite")?;
+    let constants =
+        [DenseTensor::from_slice(filter.dims(), &scaled)?, DenseTensor::from_slice(&[outputs], &addends)?];
+    let [filter, bias] = constants.map(|tensor| graph.add_constant(tensor));
+    graph.push(
+        Conv2d { epilogue: Epilogue { bias: true, ..op.epilogue }, ..op },
+        &[source.inputs[0], filter, bias],
+    )
 }

@@ -1,18 +1,15 @@
 //! Moving elementwise steps into the epilogue of the product before them.
 
-use phi::ops::{AddEnlarged, Binary, Scale, Unary};
+use phi::ops::{Binary, Scale, Unary};
 use phi::registry::{Decline, require};
 use phi::shape::Dim;
 
-use super::linear::enlarged;
 use super::product::Product;
 use super::rewriter::{Outcome, Rewriter, Rule, op_of};
 use super::simplify::{composed, either_order};
 use crate::ir::{Node, ValueId};
 
 pub(super) const RULES: &[Rule] = &[fuse_residual, fuse_activation, fuse_scale, factor_gate];
-/// These have kernels on the CPU alone.
-pub(super) const HOST_RULES: &[Rule] = &[add_without_enlarging];
 
 fn fuse_residual(graph: &mut Rewriter, node: &Node) -> Outcome {
     require(*op_of::<Binary>(node)? == Binary::Add, "it is not a sum")?;
@@ -30,7 +27,7 @@ fn fuse_residual(graph: &mut Rewriter, node: &Node) -> Outcome {
 }
 
 /// Whether nothing suggests that two shapes broadcast. If they do in a call, the result is slow but right.
-fn look_alike(a: &[Dim], b: &[Dim]) -> bool {
+pub(super) fn look_alike(a: &[Dim], b: &[Dim]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(&a, &b)| (a == Some(1)) == (b == Some(1)))
 }
 
@@ -54,7 +51,7 @@ fn fuse_scale(graph: &mut Rewriter, node: &Node) -> Outcome {
 }
 
 /// `x + x * g` becomes `x * (1 + g)`, which reads `x` once. It pays when the gate is the smaller tensor.
-fn factor_gate(graph: &mut Rewriter, node: &Node) -> Outcome {
+pub(super) fn factor_gate(graph: &mut Rewriter, node: &Node) -> Outcome {
     require(*op_of::<Binary>(node)? == Binary::Add, "it is not a sum")?;
     let candidate = |[x, gated]: [ValueId; 2]| -> Result<_, Decline> {
         let (op, source) = graph.source::<Binary>(gated)?;
@@ -75,31 +72,4 @@ fn factor_gate(graph: &mut Rewriter, node: &Node) -> Outcome {
     let (x, gate) = candidate(first).or_else(|_| candidate(second))?;
     let gate = graph.push(Scale { scale: 1.0, bias: 1.0 }, &[gate])?;
     graph.push(Binary::Multiply, &[x, gate])
-}
-
-/// `x + enlarged(y)` becomes one pass over `x`, which also applies a gate on its channels.
-fn add_without_enlarging(graph: &mut Rewriter, node: &Node) -> Outcome {
-    require(*op_of::<Binary>(node)? == Binary::Add, "it is not a sum")?;
-    require(graph[node.outputs[0]].fact.dtype == phi::DType::F32, "no tuned kernel covers this type")?;
-    let shape = |value: ValueId| graph[value].fact.shape.as_deref().filter(|shape| shape.len() == 4);
-    let are_alike = |a, b| shape(a).zip(shape(b)).is_some_and(|(a, b)| look_alike(a, b));
-    let candidate = |[x, large]: [ValueId; 2]| {
-        graph.require_sole_use(large).ok().filter(|()| are_alike(x, large))?;
-        enlarged(graph, large).map(|(y, scale)| (x, y, scale))
-    };
-    let (x, y, scale) =
-        either_order(node).into_iter().find_map(candidate).ok_or("neither is only enlarged")?;
-    let is_gated = |&[image, gate]: &[ValueId; 2]| {
-        are_alike(image, x) && matches!(shape(gate), Some([_, Some(1), Some(1), _]))
-    };
-    let factors = match graph.source(x) {
-        Ok((Binary::Multiply, source)) if graph.require_sole_use(x).is_ok() => {
-            either_order(&source).into_iter().find(is_gated)
-        }
-        _ => None,
-    };
-    match factors {
-        Some([x, gate]) => graph.push(AddEnlarged { scale }, &[x, y, gate]),
-        None => graph.push(AddEnlarged { scale }, &[x, y]),
-    }
 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use phi::ops::{
-    Binary, Concat, Conv2d, Conv2dTranspose, Flatten, Interpolate, Pool2d, Reduce, Scale, Softmax, Transpose,
-    Unary, Unsqueeze,
+    Binary, Concat, Conv2d, Conv2dTranspose, Flatten, Interpolate, Pool2d, Reduce, Scale, Softmax, Squeeze,
+    Transpose, Unary, Unsqueeze,
 };
 use phi::registry::{Decline, require};
 use phi::{DType, Layout, Op, Result, shape};
@@ -21,6 +21,8 @@ const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
 /// Also where each channels-first axis is in a channels-last image.
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
 const RULES: &[Rule] = &[convert, sink, sink_flatten];
+/// For when no transpose can cancel any more.
+pub(super) const FINAL_RULES: &[Rule] = &[transpose_to_view];
 
 pub(super) fn choose(graph: &mut Graph) -> Result<()> {
     sweep(graph, &[simplify::RULES, RULES])?;
@@ -72,6 +74,19 @@ fn sink_flatten(graph: &mut Rewriter, node: &Node) -> Outcome {
     let image = image_behind(graph, node.inputs[0])?;
     let sequence = graph.push(Flatten { first: 1, last: 2 }, &[image])?;
     graph.push(Transpose(vec![0, 2, 1]), &[sequence])
+}
+
+/// An image with one channel is the same in both layouts.
+fn transpose_to_view(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let (Transpose(order), x) = (op_of(node)?, node.inputs[0]);
+    let (from, to) = match order[..].try_into() {
+        Ok(TO_NHWC) => (1, 3),
+        Ok(TO_NCHW) => (3, 1),
+        _ => return Err("it is another transpose".into()),
+    };
+    require(graph[x].fact.shape.as_ref().is_some_and(|shape| shape[from] == Some(1)), "it moves elements")?;
+    let plane = graph.push(Squeeze(vec![from as i64]), &[x])?;
+    graph.push(Unsqueeze(vec![to]), &[plane])
 }
 
 /// The channels-last image of which `value` is the channels-first form.

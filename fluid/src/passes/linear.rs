@@ -7,25 +7,25 @@ use phi::{DType, DenseTensor, Layout};
 use super::rewriter::{Outcome, Rewriter, Rule, op_of};
 use crate::ir::{Node, ValueId};
 
-pub(super) const RULES: &[Rule] = &[compose_pointwise, average_first, multiply_before_enlarging];
-
-/// What a dense 3x3 costs for each pair of channels, in multiply-adds, with Winograd's method and its transforms.
-const WINOGRAD_COST: f32 = 3.5;
-/// What it costs to store an element's taps and sum them.
-const TAPS_COST: f32 = 16.0;
+pub(super) const RULES: &[Rule] = &[compose_pointwise, average_first];
 
 /// A convolution with constant `float32` operands, one group and a stride of 1, that keeps its image's size.
-struct Plain {
+pub(super) struct Plain {
     op: Conv2d,
-    x: ValueId,
-    filter: DenseTensor,
-    bias: Option<DenseTensor>,
-    inputs: usize,
-    outputs: usize,
+    pub x: ValueId,
+    pub filter: DenseTensor,
+    pub bias: Option<DenseTensor>,
+    pub inputs: usize,
+    pub outputs: usize,
 }
 
 impl Plain {
-    fn of(graph: &Rewriter, node: &Node, size: u32) -> Result<Self, Decline> {
+    /// The same convolution of another image, with another filter.
+    pub fn with(self, x: ValueId, filter: DenseTensor) -> Self {
+        Self { x, filter, ..self }
+    }
+
+    pub fn of(graph: &Rewriter, node: &Node, size: u32) -> Result<Self, Decline> {
         let op = op_of::<Conv2d>(node)?.clone();
         let is_plain = op.layout == Layout::Nhwc && op.groups == 1 && op.epilogue.is_bias_only();
         require(is_plain && op.window == window(size), "it is not a plain convolution")?;
@@ -39,12 +39,12 @@ impl Plain {
         Ok(Self { op, x: node.inputs[0], inputs: filter.dims()[1], outputs: filter.dims()[0], filter, bias })
     }
 
-    fn pointwise_behind(graph: &Rewriter, value: ValueId) -> Result<Self, Decline> {
+    pub fn pointwise_behind(graph: &Rewriter, value: ValueId) -> Result<Self, Decline> {
         Self::of(graph, &graph.source::<Conv2d>(value)?.1, 1)
     }
 
     /// Adds `residual` too, if there is one.
-    fn push(self, graph: &mut Rewriter, residual: Option<ValueId>) -> Outcome {
+    pub fn push(self, graph: &mut Rewriter, residual: Option<ValueId>) -> Outcome {
         let epilogue =
             Epilogue { bias: self.bias.is_some(), residual: residual.is_some(), ..Epilogue::default() };
         let constants = [self.filter].into_iter().chain(self.bias).map(|tensor| graph.add_constant(tensor));
@@ -103,61 +103,4 @@ fn average_first(graph: &mut Rewriter, node: &Node) -> Outcome {
     let conv = Plain::pointwise_behind(graph, node.inputs[0])?;
     require(2 * conv.inputs <= conv.outputs, "it would not be faster")?;
     Plain { x: graph.push(pool, &[conv.x])?, ..conv }.push(graph, None)
-}
-
-/// The image that `value` repeats each pixel of, and how often along a side.
-pub(super) fn enlarged(graph: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
-    let (op, source) = graph.source::<Interpolate>(value).ok()?;
-    let scale = op.scale?[0] as usize;
-    // Only for a power of two are Paddle's positions exact.
-    let repeats = AddEnlarged { scale }.resizing();
-    (op == repeats && source.inputs.len() == 1 && scale > 1 && scale.is_power_of_two())
-        .then(|| (source.inputs[0], scale))
-}
-
-/// A 3x3 convolution of joined images is a sum of convolutions. Those of enlarged images take their nine products
-/// for each pixel before enlarging, and neither the enlarged nor the joined image is made.
-fn multiply_before_enlarging(graph: &mut Rewriter, node: &Node) -> Outcome {
-    let conv = Plain::of(graph, node, 3)?;
-    let (Concat { axis }, joined) = graph.source(conv.x)?;
-    require(matches!(axis, 3 | -1), "it joins another axis")?;
-    graph.require_sole_use(conv.x)?;
-    let (mut small, mut whole, mut whole_channels, mut first) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for &part in &joined.inputs {
-        let count = graph[part].fact.shape.as_ref().and_then(|shape| shape[3]).filter(|&count| count > 0);
-        let channels = first..first + count.ok_or("the channels are not known")?;
-        first = channels.end;
-        let pays =
-            |scale: usize| channels.len() as f32 * (WINOGRAD_COST - 9.0 / (scale as f32).powi(2)) > TAPS_COST;
-        match enlarged(graph, part).filter(|&(_, scale)| pays(scale)) {
-            Some((image, scale)) => small.push((image, scale, channels)),
-            None => {
-                whole.push(part);
-                whole_channels.extend(channels);
-            }
-        }
-    }
-    require(!small.is_empty() && !whole.is_empty(), "it would not be faster")?;
-    let (weights, outputs) = (conv.filter.data::<f32>()?, conv.outputs);
-    let weight = |output: usize, input: usize, tap: usize| weights[(output * conv.inputs + input) * 9 + tap];
-    let x = if let [only] = whole[..] { only } else { graph.push(Concat { axis }, &whole)? };
-    let (mut operands, mut scales) = (vec![x], Vec::new());
-    for (image, scale, channels) in small {
-        let by_tap = (0..9 * outputs)
-            .flat_map(|row| channels.clone().map(move |input| weight(row % outputs, input, row / outputs)));
-        let filter = graph.add_constant(DenseTensor::from_slice(
-            &[9 * outputs, channels.len(), 1, 1],
-            &Vec::from_iter(by_tap),
-        )?);
-        operands.push(graph.push(
-            Conv2d { window: window(1), epilogue: Epilogue::default(), ..conv.op },
-            &[image, filter],
-        )?);
-        scales.push(scale);
-    }
-    let sums = graph.push(SumTaps { scales, channels: outputs }, &operands)?;
-    let kept = whole_channels.len();
-    let rest = (0..outputs * kept * 9).map(|at| weight(at / 9 / kept, whole_channels[at / 9 % kept], at % 9));
-    let filter = DenseTensor::from_slice(&[outputs, kept, 3, 3], &Vec::from_iter(rest))?;
-    Plain { x, filter, ..conv }.push(graph, Some(sums))
 }

@@ -4,14 +4,17 @@
 //! dead code as it goes, so that a rule never has to look past either.
 
 mod affine;
+mod attention;
 mod chain;
 mod common;
 mod fuse;
 mod layout;
 mod linear;
 mod product;
+mod pyramid;
 mod rewriter;
 mod simplify;
+mod stack;
 #[cfg(test)]
 mod tests;
 
@@ -50,12 +53,17 @@ pub(crate) const PIPELINE: &[Pass] = &[
     Pass { name: "place", is_optional: false, run: placement::place },
     Pass { name: "chain", is_optional: true, run: chain::join },
     Pass { name: "layout", is_optional: true, run: |graph, _| layout::choose(graph) },
-    Pass { name: "linear", is_optional: true, run: |graph, _| sweep(graph, &[linear::RULES]) },
+    Pass {
+        name: "linear",
+        is_optional: true,
+        run: |graph, _| sweep(graph, &[linear::RULES, pyramid::RULES]),
+    },
     Pass {
         name: "fuse",
         is_optional: true,
-        run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES, fuse::HOST_RULES]),
+        run: |graph, _| sweep(graph, &[simplify::RULES, fuse::RULES, attention::RULES, layout::FINAL_RULES]),
     },
+    Pass { name: "stack", is_optional: true, run: |graph, _| sweep(graph, &[stack::RULES]) },
     Pass { name: "order", is_optional: true, run: placement::order },
 ];
 

@@ -93,8 +93,8 @@ impl Product {
         Ok(constant.data()?.iter().copied().cycle().take(self.channels).collect())
     }
 
-    /// A copy of `weights` that gives each channel multiplied by its factor.
-    pub fn scaled(&self, weights: &DenseTensor, factors: &[f32]) -> Result<DenseTensor> {
+    /// Weights that give each channel multiplied by its factor.
+    pub fn scaled(&self, mut weights: DenseTensor, factors: &[f32]) -> Result<DenseTensor> {
         let dims = weights.dims();
         // Within each group, runs of weights belong to that group's channels in turn.
         let (groups, run) = match &self.kind {
@@ -102,14 +102,21 @@ impl Product {
             Kind::Transposed(op) => (op.groups, dims[2] * dims[3]),
             Kind::MatMul(op) => (1, if op.transpose[1] { dims[1] } else { 1 }),
         };
-        let mut scaled = weights.deep_copy()?;
-        let parts = scaled.data_mut::<f32>()?.chunks_mut(weights.numel() / groups);
+        let per_group = weights.numel() / groups;
+        let parts = weights.data_mut::<f32>()?.chunks_mut(per_group);
         for (group, factors) in parts.zip(factors.chunks(self.channels / groups)) {
-            for (run, factor) in group.chunks_mut(run).zip(factors.iter().cycle()) {
+            if run == 1 {
+                let rows = group.chunks_mut(factors.len());
+                rows.for_each(|row| {
+                    row.iter_mut().zip(factors).for_each(|(weight, factor)| *weight *= factor)
+                });
+                continue;
+            }
+            for (run, &factor) in group.chunks_mut(run).zip(factors.iter().cycle()) {
                 run.iter_mut().for_each(|weight| *weight *= factor);
             }
         }
-        Ok(scaled)
+        Ok(weights)
     }
 
     /// Adds the product as its fields now describe it.

@@ -67,6 +67,14 @@ impl Rewriter<'_> {
         phi::registry::require(self.uses[value] == 1, "the value has another use")
     }
 
+    /// A constant to change. It is copied unless its one user is about to be replaced, and nothing else holds it.
+    pub fn take_constant(&mut self, value: ValueId) -> Result<DenseTensor, Decline> {
+        let held = &mut self.graph[value].fact.value;
+        let mut tensor =
+            if self.uses[value] == 1 { held.take() } else { held.clone() }.ok_or("it is computed")?;
+        Ok(if tensor.is_writable() && !tensor.is_shared() { tensor } else { tensor.deep_copy()? })
+    }
+
     pub fn add_constant(&mut self, tensor: DenseTensor) -> ValueId {
         self.graph.add_constant(tensor)
     }

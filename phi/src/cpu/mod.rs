@@ -24,12 +24,13 @@ const TASKS_PER_THREAD: usize = 4;
 pub struct CpuContext {
     isa: Isa,
     threads: usize,
+    tasks_per_thread: usize,
 }
 
 impl CpuContext {
     /// Uses at most `threads` threads, the caller's among them.
     pub fn new(isa: Isa, threads: usize) -> Self {
-        Self { isa, threads: threads.clamp(1, pool::MAX_THREADS) }
+        Self { isa, threads: threads.clamp(1, pool::MAX_THREADS), tasks_per_thread: TASKS_PER_THREAD }
     }
 
     /// The best instruction set that `OARLOCK_MAX_ISA` allows, and this process's share of the cores.
@@ -60,9 +61,14 @@ impl CpuContext {
         self.threads
     }
 
+    /// Divides work into no more tasks than this, or than one for each thread.
+    pub(crate) fn with_tasks_up_to(self, tasks: usize) -> Self {
+        Self { tasks_per_thread: (tasks / self.threads).clamp(1, TASKS_PER_THREAD), ..self }
+    }
+
     /// How many tasks this much work deserves.
     pub(crate) fn tasks_for(&self, work: usize) -> usize {
-        let wanted = (work / GRAIN).min(self.threads * TASKS_PER_THREAD);
+        let wanted = (work / GRAIN).min(self.threads * self.tasks_per_thread);
         match self.threads {
             1 => 1,
             threads if wanted > threads => wanted - wanted % threads,

@@ -1,17 +1,22 @@
 //! Dense and grouped convolution as a matrix product whose rows are pixels.
 
-use ukernel::{Matrix, MatrixMut, Packing};
+use std::ops::Range;
+
+use ukernel::{Matrix, MatrixMut, Packing, Tail};
 
 use super::dims4;
-use super::product::{self, Finish, Lines, Weights};
+use super::lines::{Band, ByLines, Geometry};
+use super::product::{self, Finish, Lines};
 use super::strip::{Windows, images};
-use crate::ops::{Conv2d, Transpose, evaluate};
+use super::weights::Weights;
+use crate::cpu::Isa;
+use crate::ops::Conv2d;
 use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(DenseConv, "gemm", layout(Layout::Nhwc));
 
-struct DenseConv {
+pub(super) struct DenseConv {
     op: Conv2d,
     groups: Vec<Weights>,
     finish: Finish,
@@ -24,13 +29,8 @@ impl Prepare for DenseConv {
         let filter = site.constant(1).ok_or("the filter is computed at run time")?;
         let (outputs, depth) = (filter.dims()[0], filter.numel() / filter.dims()[0]);
         let packing = Packing::for_gemm(site.context.cpu().isa(), depth, outputs / op.groups);
-        let is_pointwise = depth == filter.dims()[1];
-        let filter =
-            if is_pointwise { filter.clone() } else { evaluate(&Transpose(vec![0, 2, 3, 1]), &[filter])? };
-        let groups = filter
-            .data()?
-            .chunks(filter.numel() / op.groups)
-            .map(|group| Weights::pack(packing, group, [1, depth]));
+        let groups = filter.data()?.chunks(filter.numel() / op.groups);
+        let groups = groups.map(|group| Weights::pack_filters(packing, group, depth / filter.dims()[1]));
         Ok(Self { op: op.clone(), groups: groups.collect::<Result<_>>()?, finish: Finish::new(op.epilogue)? })
     }
 }
@@ -94,5 +94,30 @@ impl Kernel for DenseConv {
 
     fn absorbs(&self, operand: usize) -> bool {
         operand == 1
+    }
+}
+
+/// For one group only.
+impl ByLines for DenseConv {
+    fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    fn lines(
+        &self,
+        _: Isa,
+        band: Band,
+        geometry: &Geometry,
+        lines: Range<usize>,
+        tail: &Tail,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let ([_, _, per_line, channels], image, weights) =
+            (geometry.dims, band.image, self.groups[0].packed(0)?);
+        Windows { image, channels: 0..image.channels, sweeps: band.shift(geometry.sweeps), per_line }
+            .with_rows(lines, |x| {
+                ukernel::gemm(x, weights, tail, MatrixMut::new(out, channels));
+                Ok(())
+            })
     }
 }

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
-use ukernel::{Arithmetic, Image, MatrixMut, Packing, Source, Tail};
+use ukernel::{Arithmetic, MatrixMut, Packing, Source, Tail};
 
 use super::dims4;
-use super::product::{Finish, Weights};
-use super::strip::{Windows, images};
-use crate::cpu::{MOVE_COST, with_scratch};
+use super::lines::{self, Band, ByLines, Geometry};
+use super::product::{Finish, with_repeated_bias};
+use super::strip::Windows;
+use super::weights::Weights;
+use crate::cpu::{Isa, MOVE_COST, with_scratch};
 use crate::ops::{Conv2dTranspose, Sweep};
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
@@ -20,7 +22,7 @@ register!(TransposedConv, "gemm", layout(Layout::Nhwc));
 /// The result elements in a band: few enough to stay in the cache until they are spread out.
 const BAND: usize = 32 << 10;
 
-struct TransposedConv {
+pub(super) struct TransposedConv {
     op: Conv2dTranspose,
     weights: Weights,
     /// The size of the dense filter.
@@ -64,41 +66,9 @@ impl Kernel for TransposedConv {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (cpu, image) = (context.cpu(), images(inputs[0].data()?, inputs[0].dims()));
-        let ([down, across], dims @ [_, height, width, channels]) = self.op.geometry(inputs)?;
-        let cells = Cells {
-            down,
-            across,
-            per_line: (across.before + width).div_ceil(across.stride),
-            width,
-            channels,
-        };
-        let [depth, columns] = self.weights.packing.size();
-        let (line_len, band_lines) =
-            (width * channels, (BAND / (cells.per_line * columns)).max(1) * down.stride);
-
-        self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
-            let residual = tail.residual.and(self.op.epilogue.residual_in(inputs));
-            let residual = residual.map(DenseTensor::data::<f32>).transpose()?;
-            cpu.split_planes(out, [height, line_len], depth + MOVE_COST, |index, lines, out| {
-                for (first, band) in lines.step_by(band_lines).zip(out.chunks_mut(band_lines * line_len)) {
-                    self.band(image(index), &cells, tail.bias, first, band)?;
-                    if let Some(residual) = residual {
-                        let residual =
-                            Source::Strided(&residual[(index * height + first) * line_len..], [0, 1]);
-                        ukernel::binary(
-                            cpu.isa(),
-                            Arithmetic::Add,
-                            [Source::Output, residual],
-                            band.len(),
-                            band,
-                        );
-                    }
-                    ukernel::map(cpu.isa(), tail.activation, tail.affine, None, band);
-                }
-                Ok(())
-            })
-        })
+        let (geometry, work) =
+            (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
+        lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
     }
 
     fn absorbs(&self, operand: usize) -> bool {
@@ -106,17 +76,29 @@ impl Kernel for TransposedConv {
     }
 }
 
-impl TransposedConv {
-    /// Computes the result lines from `first` on, with their bias.
-    fn band(
+impl ByLines for TransposedConv {
+    fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    fn lines(
         &self,
-        image: Image,
-        cells: &Cells,
-        bias: Option<&[f32]>,
-        first: usize,
+        isa: Isa,
+        band: Band,
+        geometry: &Geometry,
+        lines: Range<usize>,
+        tail: &Tail,
         out: &mut [f32],
     ) -> Result<()> {
-        let sweeps = [(image.height, self.taps[0]), (image.width, self.taps[1])].map(|(input, taps)| Sweep {
+        let ([down, across], [_, _, width, channels], image) = (geometry.sweeps, geometry.dims, band.image);
+        let cells = Cells {
+            down,
+            across,
+            per_line: (across.before + width).div_ceil(across.stride),
+            width,
+            channels,
+        };
+        let sweeps = [(down.input, self.taps[0]), (across.input, self.taps[1])].map(|(input, taps)| Sweep {
             input,
             taps,
             stride: 1,
@@ -124,25 +106,35 @@ impl TransposedConv {
             before: taps - 1,
             after: taps - 1,
         });
-        let windows = Windows { image, channels: 0..image.channels, sweeps, per_line: cells.per_line };
-        let lines = cells.lines_for(first..first + out.len() / (cells.width * cells.channels));
+        let windows = Windows {
+            image,
+            channels: 0..image.channels,
+            sweeps: band.shift(sweeps),
+            per_line: cells.per_line,
+        };
         let [_, columns] = self.weights.packing.size();
-        with_scratch((lines.len() * cells.per_line + 1) * columns, |scratch| {
-            let (sums, cell_bias) = scratch.split_at_mut(scratch.len() - columns);
-            let bias = bias.map(|bias| {
-                cell_bias.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
-                &*cell_bias
-            });
-            windows.with_rows(lines, |rows| {
-                ukernel::gemm(
-                    rows,
-                    self.weights.packed(0)?,
-                    &Tail { bias, ..Tail::default() },
-                    MatrixMut::new(sums, columns),
-                );
-                Ok(())
-            })?;
-            cells.spread(sums, first, out);
+        let step = (BAND / (cells.per_line * columns)).max(1) * down.stride;
+        with_repeated_bias(tail.bias, columns, |bias| {
+            for (index, out) in out.chunks_mut(step * width * channels).enumerate() {
+                let (first, pixels) = (lines.start + index * step, index * step * width);
+                let lines = cells.lines_for(first..first + out.len() / (width * channels));
+                with_scratch(lines.len() * cells.per_line * columns, |sums| {
+                    windows.with_rows(lines, |rows| {
+                        let tail = Tail { bias, ..Tail::default() };
+                        ukernel::gemm(rows, self.weights.packed(0)?, &tail, MatrixMut::new(sums, columns));
+                        Ok(())
+                    })?;
+                    cells.spread(sums, first, out);
+                    Ok(())
+                })?;
+                if let Some(residual) =
+                    tail.block(pixels..pixels + out.len() / channels, 0..channels).residual
+                {
+                    let sources = [Source::Output, Source::Strided(residual.as_slice(), [0, 1])];
+                    ukernel::binary(isa, Arithmetic::Add, sources, out.len(), out);
+                }
+                ukernel::map(isa, tail.activation, tail.affine, None, out);
+            }
             Ok(())
         })
     }

@@ -1,18 +1,21 @@
 //! Convolution with one filter per channel.
 
-use ukernel::Packing;
+use std::ops::Range;
+
+use ukernel::{Packing, Tail};
 
 use super::dims4;
-use super::product::{Finish, Weights};
-use super::strip::images;
-use crate::cpu::MOVE_COST;
+use super::lines::{self, Band, ByLines, Geometry};
+use super::product::Finish;
+use super::weights::Weights;
+use crate::cpu::{Isa, MOVE_COST};
 use crate::ops::Conv2d;
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(Depthwise, "depthwise", layout(Layout::Nhwc), rank(2));
 
-struct Depthwise {
+pub(super) struct Depthwise {
     op: Conv2d,
     weights: Weights,
     finish: Finish,
@@ -38,32 +41,37 @@ impl Kernel for Depthwise {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (sweeps, dims @ [_, height, width, channels]) = self.op.geometry(inputs)?;
+        let work = self.weights.packing.size()[0] + MOVE_COST;
+        lines::run(self, context.cpu(), &Geometry::of_conv(&self.op, inputs)?, work, inputs, &mut outputs[0])
+    }
+
+    fn absorbs(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl ByLines for Depthwise {
+    fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    fn lines(
+        &self,
+        _: Isa,
+        band: Band,
+        geometry: &Geometry,
+        lines: Range<usize>,
+        tail: &Tail,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let sweeps = band.shift(geometry.sweeps);
         let window = ukernel::Window {
             size: sweeps.map(|sweep| sweep.taps),
             stride: sweeps.map(|sweep| sweep.stride),
             dilation: sweeps.map(|sweep| sweep.dilation),
             padding: sweeps.map(|sweep| sweep.before),
         };
-        let (image, weights) = (images(inputs[0].data()?, inputs[0].dims()), self.weights.packed(0)?);
-        let work = window.size[0] * window.size[1] + MOVE_COST;
-        self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
-            context.cpu().split_planes(out, [height, width * channels], work, |index, lines, out| {
-                let pixels = (index * height + lines.start) * width..(index * height + lines.end) * width;
-                ukernel::depthwise(
-                    image(index),
-                    &window,
-                    weights,
-                    &tail.block(pixels, 0..channels),
-                    lines,
-                    out,
-                );
-                Ok(())
-            })
-        })
-    }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
+        ukernel::depthwise(band.image, &window, self.weights.packed(0)?, tail, lines, out);
+        Ok(())
     }
 }

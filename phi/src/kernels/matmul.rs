@@ -2,7 +2,8 @@
 
 use ukernel::{Matrix, MatrixMut, Packing, Tail};
 
-use super::product::{self, Finish, Weights};
+use super::product::{self, Finish};
+use super::weights::Weights;
 use crate::cpu::{MOVE_COST, with_scratch};
 use crate::ops::{Epilogue, MatMul};
 use crate::registry::{Decline, Kernel, Prepare, Site, require};

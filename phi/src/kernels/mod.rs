@@ -14,21 +14,26 @@ macro_rules! register {
     };
 }
 
+mod attention;
 mod conv;
 mod conv_transpose;
 mod depthwise;
 mod elementwise;
 mod interpolate;
+mod lines;
 mod matmul;
 mod movement;
 mod normalize;
 mod pool;
 mod product;
+mod pyramid;
 mod recurrent;
+mod stack;
 mod strip;
 mod tiling;
 mod universal;
 mod upsampled;
+mod weights;
 mod winograd;
 
 use std::ops::Range;

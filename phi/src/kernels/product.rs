@@ -1,9 +1,10 @@
-//! What matmul and the convolutions share: packed weights, the epilogue, and the division of a product.
+//! What matmul and the convolutions share: the epilogue, and the division of a product.
 
-use ukernel::{Matrix, MatrixMut, Packed, Packing, Tail};
+use ukernel::{Matrix, MatrixMut, Packing, Tail};
 
 use super::vector_form;
-use crate::cpu::{CpuContext, MOVE_COST};
+use super::weights::Weights;
+use crate::cpu::{CpuContext, MOVE_COST, with_scratch};
 use crate::ops::Epilogue;
 use crate::registry::Decline;
 use crate::{DType, DenseTensor, Result};
@@ -13,46 +14,8 @@ const BLOCK: usize = 96 << 10;
 /// Each block of rows reads all the weights, so it should not have few rows.
 const MIN_BLOCK_ROWS: usize = 192;
 
-/// Constant matrices of one size, in the order that a micro-kernel reads them.
-pub(super) struct Weights {
-    pub packing: Packing,
-    storage: DenseTensor,
-}
-
-impl Weights {
-    /// Packs the matrix whose element `(k, n)` is `source[k * strides[0] + n * strides[1]]`.
-    pub fn pack(packing: Packing, source: &[f32], strides: [usize; 2]) -> Result<Self> {
-        Self::pack_all(packing, 1, [source], strides)
-    }
-
-    /// Packs `count` such matrices one after the other, so that reading one prefetches the next.
-    pub fn pack_all(
-        packing: Packing,
-        count: usize,
-        sources: impl IntoIterator<Item: AsRef<[f32]>>,
-        strides: [usize; 2],
-    ) -> Result<Self> {
-        let mut storage = DenseTensor::zeros(DType::F32, &[count, packing.storage_len()])?;
-        for (source, matrix) in sources.into_iter().zip(storage.data_mut()?.chunks_mut(packing.storage_len()))
-        {
-            packing.pack(source.as_ref(), strides, matrix);
-            flush_negligible(matrix);
-        }
-        Ok(Self { packing, storage })
-    }
-
-    pub fn packed(&self, matrix: usize) -> Result<Packed<'_>> {
-        Ok(self.packing.view(&self.storage.data()?[matrix * self.packing.storage_len()..]))
-    }
-}
-
-/// Trained models hold weights so small that their products are denormal, which is many times slower on
-/// Intel processors. Beside weights of ordinary size they cannot show in a sum.
-fn flush_negligible(weights: &mut [f32]) {
-    if weights.iter().any(|weight| weight.abs() > 1e-8) {
-        weights.iter_mut().for_each(|weight| *weight = if weight.abs() < 1e-20 { 0.0 } else { *weight });
-    }
-}
+/// Skipping zeros needs several panels at once.
+const MIN_BLOCK_PANELS: usize = 6;
 
 /// An epilogue that the micro-kernels can carry out.
 pub(super) struct Finish {
@@ -67,6 +30,14 @@ impl Finish {
         let activation = activation.transpose()?.unwrap_or_default();
         let affine = epilogue.affine.map(|affine| [affine.scale as f32, affine.bias as f32]);
         Ok(Self { epilogue, tail: Tail { activation, affine, ..Tail::default() } })
+    }
+
+    /// All but the residual. `bias` is the operand after the weights, if there is one.
+    pub fn tail<'a>(&self, bias: Option<&&'a DenseTensor>) -> Result<Tail<'a>> {
+        Ok(Tail {
+            bias: bias.filter(|_| self.epilogue.bias).map(|bias| bias.data()).transpose()?,
+            ..self.tail
+        })
     }
 
     /// Has `multiply` compute a product of extents `dims`, channels last, and finishes it into `out`.
@@ -84,11 +55,23 @@ impl Finish {
             multiply(&Tail::default(), product.data_mut()?)?;
             return self.epilogue.apply(product, dims.len() - 1, inputs, out);
         }
-        let bias = self.epilogue.bias_in(inputs).map(DenseTensor::data).transpose()?;
         let residual =
             residual.map(DenseTensor::data).transpose()?.map(|data| Matrix::new(data, dims[dims.len() - 1]));
-        multiply(&Tail { bias, residual, ..self.tail }, out.data_mut()?)
+        multiply(&Tail { residual, ..self.tail(inputs.get(2))? }, out.data_mut()?)
     }
+}
+
+/// Lends the bias of a product whose `columns` are the channels of several pixels.
+pub(super) fn with_repeated_bias(
+    bias: Option<&[f32]>,
+    columns: usize,
+    work: impl FnOnce(Option<&[f32]>) -> Result<()>,
+) -> Result<()> {
+    let Some(bias) = bias else { return work(None) };
+    with_scratch(columns, |repeated| {
+        repeated.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
+        work(Some(repeated))
+    })
 }
 
 /// The rows of a product, which come in lines that are not divided.
@@ -108,7 +91,8 @@ pub(super) fn block_size(cpu: &CpuContext, lines: &Lines, packing: &Packing) -> 
     let mut down = lines.count.div_ceil(cached_lines);
     let (panels, mut across) = (columns.div_ceil(packing.panel_width()), 1);
     if down < tasks && depth * columns > lines.count * lines.footprint && panels >= cpu.threads() {
-        across = tasks.div_ceil(down);
+        across =
+            tasks.div_ceil(down).min((panels / (MIN_BLOCK_PANELS * cpu.threads())).max(1) * cpu.threads());
     } else if tasks > 1 {
         down = down.max(tasks).next_multiple_of(cpu.threads());
     }

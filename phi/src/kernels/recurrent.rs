@@ -2,8 +2,9 @@
 
 use ukernel::{Activation, Isa, Matrix, MatrixMut, Packing, Tail};
 
-use super::product::{self, Weights};
+use super::product::{self};
 use super::vector_form;
+use super::weights::Weights;
 use crate::cpu::with_scratch;
 use crate::ops::{Cell, Recurrence};
 use crate::registry::{Decline, Kernel, Prepare, Site};

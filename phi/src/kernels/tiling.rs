@@ -2,18 +2,23 @@
 //!
 //! A line of the result is then one line of the image times one row of the filter, and is written where it belongs.
 
+use std::ops::Range;
+
 use ukernel::{Matrix, MatrixMut, Packing, Tail};
 
 use super::dims4;
-use super::product::{Finish, Weights};
-use crate::cpu::{MOVE_COST, with_scratch};
+use super::lines::{self, Band, ByLines, Geometry};
+use super::product::{Finish, with_repeated_bias};
+use super::weights::Weights;
+use crate::cpu::{Isa, MOVE_COST};
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(Tiling, "tiles", layout(Layout::Nhwc), rank(1));
 
-struct Tiling {
+pub(super) struct Tiling {
+    op: Conv2dTranspose,
     /// A matrix for each row of the filter.
     weights: Weights,
     finish: Finish,
@@ -36,14 +41,15 @@ impl Prepare for Tiling {
         )?;
         require(width * outputs >= isa.lanes(), "a row of a tile does not fill a vector")?;
         let by_row = evaluate(&Transpose(vec![2, 0, 3, 1]), &[filter])?;
-        let rows = by_row.data::<f32>()?.chunks(filter.numel() / height);
-        let weights = Weights::pack_all(
-            Packing::for_gemm(isa, inputs, width * outputs),
+        let (by_row, columns) = (by_row.data::<f32>()?, width * outputs);
+        let weights = Weights::from_panels(
+            Packing::for_gemm(isa, inputs, columns),
             height,
-            rows,
-            [width * outputs, 1],
+            |row, first, panel, out| {
+                panel.pack(&by_row[row * inputs * columns + first..], [columns, 1], out);
+            },
         )?;
-        Ok(Self { weights, finish: Finish::new(op.epilogue)? })
+        Ok(Self { op: op.clone(), weights, finish: Finish::new(op.epilogue)? })
     }
 }
 
@@ -54,32 +60,40 @@ impl Kernel for Tiling {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (x, [_, height, width, _]) = (inputs[0].data::<f32>()?, dims4(inputs[0].dims()));
-        let ([depth, columns], dims) = (self.weights.packing.size(), dims4(outputs[0].dims()));
-        let rows = dims[1] / height;
-        self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
-            with_scratch(columns, |repeated| {
-                let bias = tail.bias.map(|bias| {
-                    repeated.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
-                    &*repeated
-                });
-                context.cpu().split(out, width * columns, depth + MOVE_COST, |lines, out| {
-                    for (line, out) in lines.zip(out.chunks_exact_mut(width * columns)) {
-                        let pixels = Matrix::new(&x[line / rows * width * depth..][..width * depth], depth);
-                        ukernel::gemm(
-                            pixels.into(),
-                            self.weights.packed(line % rows)?,
-                            &Tail { bias, ..*tail },
-                            MatrixMut::new(out, columns),
-                        );
-                    }
-                    Ok(())
-                })
-            })
-        })
+        let (geometry, work) =
+            (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
+        lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
     }
 
     fn absorbs(&self, operand: usize) -> bool {
         operand == 1
+    }
+}
+
+impl ByLines for Tiling {
+    fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    fn lines(
+        &self,
+        _: Isa,
+        band: Band,
+        geometry: &Geometry,
+        lines: Range<usize>,
+        tail: &Tail,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let ([depth, columns], rows, width) =
+            (self.weights.packing.size(), geometry.growth(), band.image.width);
+        with_repeated_bias(tail.bias, columns, |bias| {
+            for (line, out) in lines.zip(out.chunks_exact_mut(width * columns)) {
+                let pixels =
+                    &band.image.data[(line / rows - band.first_line) * width * depth..][..width * depth];
+                let (weights, out) = (self.weights.packed(line % rows)?, MatrixMut::new(out, columns));
+                ukernel::gemm(Matrix::new(pixels, depth).into(), weights, &Tail { bias, ..*tail }, out);
+            }
+            Ok(())
+        })
     }
 }

@@ -4,10 +4,11 @@ use ukernel::winograd::{FILTER_TRANSFORM, POINTS, SIDE, Tiles, transform_image, 
 use ukernel::{Image, Matrix, MatrixMut, Packing, Tail};
 
 use super::dims4;
-use super::product::{Finish, Weights};
+use super::product::Finish;
 use super::strip::images;
-use crate::cpu::{CpuContext, with_scratch};
-use crate::ops::{Conv2d, Transpose, evaluate};
+use super::weights::{Weights, order_by_tap};
+use crate::cpu::{CpuContext, Isa, with_scratch};
+use crate::ops::Conv2d;
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
@@ -44,21 +45,32 @@ impl Prepare for Winograd {
             "it would not be faster",
         )?;
 
-        let by_tap = evaluate(&Transpose(vec![2, 3, 1, 0]), &[filter])?;
-        let blend = |planes: &[f32], [a, b, c]: [f32; 3]| -> Vec<f32> {
-            let len = planes.len() / 3;
-            let thirds = planes[..len].iter().zip(&planes[len..]).zip(&planes[2 * len..]);
-            thirds.map(|((x, y), z)| a * x + b * y + c * z).collect()
-        };
-        let taps = by_tap.data()?;
-        let points = FILTER_TRANSFORM.into_iter().flat_map(|down| {
-            let row = blend(taps, down);
-            FILTER_TRANSFORM.into_iter().map(move |across| blend(&row, across))
-        });
-        let packing = Packing::for_gemm(site.context.cpu().isa(), inputs, outputs);
-        let weights = Weights::pack_all(packing, POINTS, points, [outputs, 1])?;
+        let weights = transform_filters(site.context.cpu().isa(), filter.data()?, inputs, outputs)?;
         Ok(Self { op: op.clone(), weights, finish: Finish::new(op.epilogue)? })
     }
+}
+
+/// A matrix for each point. A panel's filters are blended down and then across, in the layout of a panel.
+fn transform_filters(isa: Isa, filters: &[f32], inputs: usize, outputs: usize) -> Result<Weights> {
+    fn blend(thirds: &[f32], [a, b, c]: [f32; 3], out: &mut [f32]) {
+        let thirds = thirds.iter().zip(&thirds[out.len()..]).zip(&thirds[2 * out.len()..]);
+        out.iter_mut().zip(thirds).for_each(|(out, ((x, y), z))| *out = a * x + b * y + c * z);
+    }
+    let (mut by_input, mut taps, mut row) = (Vec::new(), Vec::new(), Vec::new());
+    Weights::from_panels(Packing::for_gemm(isa, inputs, outputs), POINTS, |point, first, panel, out| {
+        if point == 0 {
+            by_input.resize(9 * out.len(), 0.0);
+            panel.with_depth(9 * inputs).pack(&filters[first * 9 * inputs..], [1, 9 * inputs], &mut by_input);
+            taps.resize(by_input.len(), 0.0);
+            order_by_tap(&by_input, 9, out.len() / inputs, &mut taps);
+            row.resize(3 * out.len(), 0.0);
+        }
+        let [down, across] = [point / FILTER_TRANSFORM.len(), point % FILTER_TRANSFORM.len()];
+        if across == 0 {
+            blend(&taps, FILTER_TRANSFORM[down], &mut row);
+        }
+        blend(&row, FILTER_TRANSFORM[across], out);
+    })
 }
 
 impl Kernel for Winograd {

@@ -3,6 +3,7 @@
 //! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
 
 mod arrays;
+mod attention;
 mod binary;
 mod chain;
 mod communicate;
@@ -33,6 +34,7 @@ mod reduce;
 mod resample;
 mod search;
 mod sort;
+mod stack;
 mod transfer;
 mod unary;
 mod upsampled;
@@ -46,6 +48,7 @@ use std::fmt::Debug;
 use smallvec::{SmallVec, smallvec};
 
 pub use arrays::{ArrayOp, Assert, Pick};
+pub use attention::Attention;
 pub use binary::Binary;
 pub use chain::Chain;
 pub use communicate::{Communicate, Communication};
@@ -76,9 +79,10 @@ pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
 pub use resample::{DeformedPatches, Filter, GridSample, Resample};
 pub use search::{NonZero, SearchSorted, Unique};
 pub use sort::{Running, Scan, Sort};
+pub use stack::{Layer, Stack};
 pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
-pub use upsampled::{AddEnlarged, SumTaps};
+pub use upsampled::{AddEnlarged, Pyramid};
 pub use view::{Flatten, Reshape, Squeeze, Unsqueeze, WithRank};
 pub use window::{Padding, Window};
 #[cfg(feature = "cuda")]

@@ -5,20 +5,23 @@ use super::{Binary, Interpolate, Op, PerResult, Sampling, Shapes, evaluate, floa
 use crate::shape::{Shape, broadcast, product, unify};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
-/// Every pixel of the result sums one tap from each of its nine neighbours, in each enlarged operand.
+/// The sum of 3x3 convolutions of channels-last images, each first enlarged by its scale and padded by one pixel.
 ///
-/// The first operand only gives the result's batch, height and width. The others are channels-last, smaller by
-/// their scales, and have the channels of all nine taps in each pixel, ordered by filter row and column.
+/// The first operand only takes part in the result's batch, height and width. Pairs of an image and its filter
+/// follow. A filter is `[batch, 1, inputs, 9 * channels]`, with its last axis by filter row, column and channel, and
+/// may have a batch of one.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
-pub struct SumTaps {
+pub struct Pyramid {
     pub scales: Vec<usize>,
     pub channels: usize,
+    /// Whether the enlarged images were terms of a sum, rather than parts of a concatenation.
+    pub broadcasts: bool,
 }
 
-impl Op for SumTaps {
+impl Op for Pyramid {
     fn name(&self) -> &'static str {
-        "sum_taps"
+        "conv2d_pyramid"
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
@@ -26,37 +29,54 @@ impl Op for SumTaps {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let like = inputs[0].with_rank(4, "the image")?;
-        for (taps, &scale) in inputs[1..].iter().zip(&self.scales) {
-            let taps = taps.with_rank(4, "the image")?;
-            for (axis, scale) in [1, scale, scale].into_iter().enumerate() {
-                unify(product(&[taps[axis], Some(scale)])?, like[axis], "the images to join differ in size")?;
+        let mut size = Shape::from_slice(&inputs[0].with_rank(4, "the image")?[..3]);
+        for (level, &scale) in inputs[1..].chunks(2).zip(&self.scales) {
+            let (image, filter) = (level[0].with_rank(4, "the image")?, level[1].with_rank(4, "the filter")?);
+            unify(image[3], filter[2], "input channels do not fit the filter")?;
+            unify(filter[3], Some(9 * self.channels), "a filter does not have nine taps")?;
+            let enlarged = [image[0], product(&[image[1], Some(scale)])?, product(&[image[2], Some(scale)])?];
+            if self.broadcasts {
+                size = broadcast(&broadcast(&size, &enlarged)?, &[filter[0], Some(1), Some(1)])?;
+                continue;
             }
-            unify(taps[3], Some(9 * self.channels), "a pixel does not have nine taps")?;
+            for (extent, own) in size.iter_mut().zip(enlarged) {
+                *extent = unify(own, *extent, "the images to join differ in size")?;
+            }
         }
-        one(Shape::from_slice(&[like[0], like[1], like[2], Some(self.channels)]))
+        size.push(Some(self.channels));
+        one(size)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let [height, width] = [1, 2].map(|axis| outputs[0].dims()[axis]);
-        widened::<f64>(&inputs[1..], &mut outputs[0], |operands, out| {
+        widened::<f64>(&inputs[1..], &mut outputs[0], |data, out| {
             for (index, sum) in out.iter_mut().enumerate() {
                 let (pixel, channel) = (index / self.channels, index % self.channels);
+                let (image, y, x) = (pixel / (width * height), pixel / width % height, pixel % width);
                 *sum = 0.0;
                 for tap in 0..9 {
-                    let y = (pixel / width % height + tap / 3).wrapping_sub(1);
-                    let x = (pixel % width + tap % 3).wrapping_sub(1);
-                    for (taps, &scale) in
-                        operands.iter().zip(&self.scales).filter(|_| y < height && x < width)
+                    let (y, x) = ((y + tap / 3).wrapping_sub(1), (x + tap % 3).wrapping_sub(1));
+                    for (level, &scale) in self.scales.iter().enumerate().filter(|_| y < height && x < width)
                     {
-                        let source =
-                            (pixel / (width * height) * height + y) / scale * (width / scale) + x / scale;
-                        *sum += taps[(source * 9 + tap) * self.channels + channel];
+                        // The remainders matter only along an axis that broadcasts.
+                        let (dims, filters) = (inputs[1 + 2 * level].dims(), inputs[2 + 2 * level].dims()[0]);
+                        let pixel =
+                            (image % dims[0] * dims[1] + y / scale % dims[1]) * dims[2] + x / scale % dims[2];
+                        for input in 0..dims[3] {
+                            let weight =
+                                ((image % filters * dims[3] + input) * 9 + tap) * self.channels + channel;
+                            *sum += data[2 * level][pixel * dims[3] + input] * data[2 * level + 1][weight];
+                        }
                     }
                 }
             }
             Ok(())
         })
+    }
+
+    fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
+        let levels = inputs[1..].chunks(2).zip(&self.scales);
+        levels.map(|(level, &scale)| 9.0 * level[0].dims()[3] as f64 / (scale * scale) as f64).sum()
     }
 }
 

@@ -36,8 +36,8 @@ pub fn noise(dims: &[usize], size: f32) -> DenseTensor {
 }
 
 prop_compose! {
-    pub fn epilogue()(bias: bool, residual: bool, activation in prop::option::of(select(ACTIVATIONS)), affine: bool) -> Epilogue {
-        Epilogue { bias, residual, activation, affine: affine.then_some(Scale { scale: -1.5, bias: 0.25 }) }
+    pub fn epilogue()(bias: bool, residual: bool, activation in prop::option::of(select(ACTIVATIONS)), affine in select(&[None, None, Some(-1.5), Some(0.75)])) -> Epilogue {
+        Epilogue { bias, residual, activation, affine: affine.map(|scale| Scale { scale, bias: 0.25 }) }
     }
 }
 

@@ -1,5 +1,5 @@
-//! Each tuned kernel agrees with the reference on every instruction set that this processor has, and gives
-//! the same bits on any number of threads.
+//! Each tuned kernel agrees with the reference on every instruction set that this processor has and in the
+//! shapes of AVX-512, and gives the same bits on any number of threads.
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use proptest::test_runner::TestCaseResult;
 use crate::cases::*;
 
 const LAYOUT: Layout = Layout::Nhwc;
-/// The result on each instruction set. Only the operand `constant` is known when the kernel is prepared.
-fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constant: Option<usize>) -> Vec<(Isa, Vec<f32>)> {
-    let fact = |(operand, input): (usize, &&DenseTensor)| match Some(operand) == constant {
+/// The result on each instruction set. Only the operands `constants` are known when the kernel is prepared.
+fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constants: &[usize]) -> Vec<(Isa, Vec<f32>)> {
+    let fact = |(operand, input): (usize, &&DenseTensor)| match constants.contains(&operand) {
         true => Fact::from((*input).clone()),
         false => Fact::new(input.dtype(), input.dims().iter().map(|_| None)),
     };
@@ -35,26 +35,21 @@ fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constant: Option<usize>) -> 
         assert!(alone.bytes().unwrap() == shared.bytes().unwrap(), "the threads change the result on {isa}");
         (isa, alone.data().unwrap().to_vec())
     };
-    Isa::available().into_iter().map(on_isa).collect()
+    Isa::available().into_iter().chain([Isa::WIDE_PORTABLE]).map(on_isa).collect()
 }
 
-fn agrees_within(
-    tolerance: f32,
-    op: impl Op,
-    inputs: &[DenseTensor],
-    constant: Option<usize>,
-) -> TestCaseResult {
+fn agrees_within(tolerance: f32, op: impl Op, inputs: &[DenseTensor], constants: &[usize]) -> TestCaseResult {
     let (op, inputs): (Arc<dyn Op>, Vec<_>) = (Arc::new(op), inputs.iter().collect());
     let mut want = op.allocate_results(&inputs)?;
     op.reference(&inputs, &mut want)?;
-    for (isa, got) in tuned(&op, &inputs, constant) {
+    for (isa, got) in tuned(&op, &inputs, constants) {
         assert_close(&got, want[0].data()?, tolerance, format_args!("{op:?} on {isa}"))?;
     }
     Ok(())
 }
 
 fn agrees(op: impl Op, inputs: &[DenseTensor]) -> TestCaseResult {
-    agrees_within(1e-5, op, inputs, None)
+    agrees_within(1e-5, op, inputs, &[])
 }
 
 /// Checks a product by constant weights, with the operands that its epilogue needs.
@@ -66,7 +61,51 @@ fn product_agrees<T: Op>(
     depth: usize,
 ) -> TestCaseResult {
     let inputs = product_operands(&with(Epilogue::default()), epilogue, x, weights, depth)?;
-    agrees_within(2e-5, with(epilogue), &inputs, Some(1))
+    agrees_within(2e-5, with(epilogue), &inputs, &[1])
+}
+
+/// Each layer is a kind, its channels, its filter's size, its window and its epilogue.
+fn stack_agrees(
+    image: [usize; 4],
+    drawn: &[(i32, usize, [usize; 2], Window, Epilogue)],
+    residual: bool,
+) -> TestCaseResult {
+    let (mut inputs, mut layers, mut constants, mut dims) =
+        (vec![noise(&image, 1.0)], vec![], vec![], image.to_vec());
+    for (index, &(kind, outputs, [height, width], window, epilogue)) in drawn.iter().enumerate() {
+        let (layout, residual) = (LAYOUT, residual && index + 1 == drawn.len());
+        let layer = |epilogue| match kind {
+            0 => Layer::Conv(Conv2d { window, groups: dims[3], layout, epilogue }),
+            1 => {
+                let window = Window {
+                    stride: [height as u32, width as u32].map(|taps| taps.min(2)),
+                    dilation: [1; 2],
+                    padding: Padding::Explicit([[0; 2]; 2]),
+                };
+                Layer::Transposed(Conv2dTranspose {
+                    window,
+                    output_padding: [0; 2],
+                    output_size: None,
+                    groups: 1,
+                    layout,
+                    epilogue,
+                })
+            }
+            _ => Layer::Conv(Conv2d { window, groups: 1, layout, epilogue }),
+        };
+        let filter = match kind {
+            0 => [dims[3], 1, height, width],
+            1 => [dims[3], outputs, height, width],
+            _ => [outputs, dims[3], height, width],
+        };
+        let (plain, epilogue) = (layer(Epilogue::default()), Epilogue { residual, ..epilogue });
+        let own = product_operands(plain.op(), epilogue, &dims, &filter, 4 * dims[3] * height * width)?;
+        layers.push(layer(epilogue));
+        dims = plain.op().allocate_results(&[&own[0], &own[1]])?[0].dims().to_vec();
+        constants.push(inputs.len());
+        inputs.extend(own.into_iter().skip(1));
+    }
+    agrees_within(2e-5, Stack(layers), &inputs, &constants)
 }
 
 proptest! {
@@ -123,10 +162,51 @@ proptest! {
     }
 
     #[test]
-    fn sums_of_taps([batch, height, width, channels] in [1..3_usize, 1..3, 1..4, 1..40], scales in prop::collection::vec(select(&[2_usize, 4, 8]), 1..4)) {
+    fn products_of_many_zeros(
+        [height, width, inputs, outputs] in [1..5_usize, 1..9, 64..150, 48..230], size in 1..3_usize, floor in -0.3..1.0_f32, epilogue in epilogue(),
+    ) {
+        let window = Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Same };
+        let op = |epilogue| Conv2d { window, groups: 1, layout: LAYOUT, epilogue };
+        let mut operands = product_operands(&op(Epilogue::default()), epilogue, &[1, height, width, inputs], &[outputs, inputs, size, size], inputs * size * size)?;
+        operands[0].data_mut::<f32>()?.iter_mut().for_each(|x| *x = (*x - floor).max(0.0));
+        agrees_within(2e-5, op(epilogue), &operands, &[1])?;
+    }
+
+    #[test]
+    fn stacks(
+        image in [1..3_usize, 1..24, 1..20, 1..12], residual: bool,
+        layers in prop::collection::vec((0..4, 1..20_usize, filter_size(), window(), epilogue()), 2..5),
+    ) {
+        stack_agrees(image, &layers, residual)?;
+    }
+
+    #[test]
+    fn pyramids(
+        [batch, height, width, channels] in [1..3_usize, 1..4, 1..4, 1..30], has_full: bool,
+        levels in prop::collection::vec((select(&[2_usize, 4, 8]), 1..14_usize, any::<bool>()), 1..4),
+    ) {
+        let levels: Vec<_> = has_full.then_some((1, 5, true)).into_iter().chain(levels).collect();
         let image = |scale: usize, channels| noise(&[batch, height * 8 / scale, width * 8 / scale, channels], 1.0);
-        let inputs: Vec<_> = [image(1, 1)].into_iter().chain(scales.iter().map(|&scale| image(scale, 9 * channels))).collect();
-        agrees(SumTaps { scales, channels }, &inputs)?;
+        let pair = |&(scale, depth, is_gated)| [image(scale, depth), noise(&[if is_gated { batch } else { 1 }, 1, depth, 9 * channels], 0.2)];
+        let inputs: Vec<_> = [image(1, 1)].into_iter().chain(levels.iter().flat_map(pair)).collect();
+        agrees(Pyramid { scales: levels.iter().map(|level| level.0).collect(), channels, broadcasts: has_full }, &inputs)?;
+    }
+
+    #[test]
+    fn attention(
+        [batch, heads, queries, keys, depth, channels] in [1..3_usize, 1..5, 1..70, 1..40, 1..20, 1..20],
+        exchanged: [bool; 4], turned: bool, shares_keys: bool, is_joined: bool, mask in prop::option::of(any::<[bool; 3]>()),
+    ) {
+        let mut orders = [0, 1, 2].map(|i| Transpose(if exchanged[i] || is_joined { Attention::EXCHANGE } else { [0, 1, 2, 3] }.into()));
+        if turned && !is_joined {
+            orders[1].0.swap(2, 3);
+        }
+        let (keys, key_heads) = (if is_joined { queries } else { keys }, if shares_keys { 1 } else { heads });
+        let wanted = [[batch, heads, queries, depth], [batch, key_heads, keys, depth], [batch, key_heads, keys, channels]];
+        let stored = |i: usize| noise(&[0, 1, 2, 3].map(|axis| wanted[i][orders[i].0.iter().position(|&from| from == axis).unwrap()]), 1.0 + i as f32);
+        let mut inputs = if is_joined { vec![noise(&[batch, queries, 3 * heads, depth], 1.0)] } else { (0..3).map(stored).collect() };
+        inputs.extend(mask.map(|kept| noise(&[[0, 1, 2].map(|axis| if kept[axis] { wanted[0][axis] } else { 1 }).as_slice(), &[keys]].concat(), 3.0)));
+        agrees(Attention { scale: 0.3, orders, tokens_first: exchanged[3], is_joined }, &inputs)?;
     }
 
     #[test]
@@ -144,7 +224,7 @@ proptest! {
         let gates = cell.gates() * width;
         let mut inputs = Vec::from([&[steps, batch, gates][..], &[gates, width], &[gates], &[batch, width], &[batch, width]].map(|dims| noise(dims, 0.3)));
         inputs.extend(has_lengths.then(|| DenseTensor::from_slice(&[batch], &[3, 0, 5][..batch]).unwrap()));
-        agrees_within(2e-5, Recurrence { cell, reverse }, &inputs, Some(1))?;
+        agrees_within(2e-5, Recurrence { cell, reverse }, &inputs, &[1])?;
     }
 
     #[test]
@@ -192,7 +272,7 @@ proptest! {
     fn rows(dims in dims(1..4), size in select(&[1.0, 100.0])) {
         let (x, last) = (noise(&dims, size), &dims[dims.len() - 1..]);
         agrees(Softmax { axis: -1, log: false }, std::slice::from_ref(&x))?;
-        agrees_within(1e-4, LayerNorm { axis: -1, epsilon: 1e-5, scale: true, shift: true }, &[x, noise(last, 1.0), noise(last, 2.0)], None)?;
+        agrees_within(1e-4, LayerNorm { axis: -1, epsilon: 1e-5, scale: true, shift: true }, &[x, noise(last, 1.0), noise(last, 2.0)], &[])?;
     }
 
     #[test]
@@ -224,6 +304,38 @@ fn products_larger_than_the_caches() -> TestCaseResult {
     product_agrees(conv, epilogue, &[1, 90, 70, 17], &[3, 17, 3, 3], 153)
 }
 
+/// Wide enough for the bands to roll, and tall enough for seams between tasks.
+#[test]
+fn stacks_larger_than_the_cache() -> TestCaseResult {
+    let (window, epilogue) = (
+        |stride| Window { stride: [stride; 2], dilation: [1; 2], padding: Padding::Same },
+        Epilogue::default(),
+    );
+    let layers = [
+        (2, 16, [3, 3], 1),
+        (0, 0, [3, 3], 2),
+        (2, 24, [1, 1], 1),
+        (0, 0, [5, 5], 1),
+        (1, 8, [2, 2], 1),
+        (1, 1, [2, 2], 1),
+    ];
+    stack_agrees(
+        [1, 37, 300, 2],
+        &layers.map(|(kind, outputs, size, stride)| (kind, outputs, size, window(stride), epilogue)),
+        true,
+    )
+}
+
+#[test]
+fn zeros_are_not_skipped_past_what_is_not_finite() -> TestCaseResult {
+    for (operand, value) in [(0, f32::NAN), (0, f32::INFINITY), (1, f32::NAN), (1, f32::INFINITY)] {
+        let mut inputs = [DenseTensor::zeros(phi::DType::F32, &[4, 128])?, noise(&[128, 192], 1.0)];
+        inputs[operand].data_mut()?[77] = value;
+        agrees_within(0.0, MatMul::default(), &inputs, &[1])?;
+    }
+    Ok(())
+}
+
 #[test]
 fn vector_maths_is_accurate_over_the_whole_range() -> TestCaseResult {
     let sweep = (-4000..4000)
@@ -232,7 +344,7 @@ fn vector_maths_is_accurate_over_the_whole_range() -> TestCaseResult {
     let values: Vec<_> = sweep.chain([88.0, -104.0, f32::NAN]).collect();
     let x = [DenseTensor::from_slice(&[values.len()], &values)?];
     for &op in ACTIVATIONS.iter().chain(&[Unary::Exp, Unary::Sqrt]) {
-        agrees_within(1e-6, op, &x, None)?;
+        agrees_within(1e-6, op, &x, &[])?;
     }
-    agrees_within(1e-6, Scale { scale: 0.5, bias: -3.0 }, &x, None)
+    agrees_within(1e-6, Scale { scale: 0.5, bias: -3.0 }, &x, &[])
 }

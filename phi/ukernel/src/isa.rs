@@ -17,7 +17,12 @@ enum Kind {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    #[cfg(feature = "wide-portable")]
+    WidePortable,
 }
+
+#[cfg(feature = "wide-portable")]
+type WidePortable = crate::simd::Bundle<Portable, 4>;
 
 impl Isa {
     /// The name of every instruction set on any platform, slowest first.
@@ -35,8 +40,16 @@ impl Isa {
         candidates.into_iter().filter_map(|(kind, present)| present.then_some(Self(kind))).collect()
     }
 
+    /// For tests: the lanes and tile shapes of AVX-512, made of portable vectors.
+    #[cfg(feature = "wide-portable")]
+    pub const WIDE_PORTABLE: Self = Self(Kind::WidePortable);
+
     /// One of [`Self::NAMES`].
     pub fn name(self) -> &'static str {
+        #[cfg(feature = "wide-portable")]
+        if self == Self::WIDE_PORTABLE {
+            return "wide-portable";
+        }
         Self::NAMES[self.0 as usize]
     }
 
@@ -45,18 +58,23 @@ impl Isa {
         self.geometry().0
     }
 
-    /// The number of vectors across the widest GEMM tile.
-    pub(crate) fn tile_vectors(self) -> usize {
-        self.geometry().1.len()
+    /// The vectors across the fastest GEMM tile, and across the widest.
+    pub(crate) fn tile_vectors(self) -> [usize; 2] {
+        self.geometry().1
     }
 
-    fn geometry(self) -> (usize, &'static [usize]) {
+    fn geometry(self) -> (usize, [usize; 2]) {
+        fn of<V: Vector>() -> (usize, [usize; 2]) {
+            (V::LANES, [V::PANEL, V::TILE_ROWS.len()])
+        }
         match self.0 {
-            Kind::Portable => (<Portable as Vector>::LANES, Portable::TILE_ROWS),
+            Kind::Portable => of::<Portable>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => (Avx2::LANES, Avx2::TILE_ROWS),
+            Kind::Avx2 => of::<Avx2>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => (Avx512::LANES, Avx512::TILE_ROWS),
+            Kind::Avx512 => of::<Avx512>(),
+            #[cfg(feature = "wide-portable")]
+            Kind::WidePortable => of::<WidePortable>(),
         }
     }
 
@@ -73,6 +91,8 @@ impl Isa {
                 Kind::Avx2 => Avx2::enter(routine),
                 #[cfg(target_arch = "x86_64")]
                 Kind::Avx512 => Avx512::enter(routine),
+                #[cfg(feature = "wide-portable")]
+                Kind::WidePortable => WidePortable::enter(routine),
             }
         }
     }

@@ -1,7 +1,10 @@
 //! Functions of one element.
 
-use crate::simd::{Routine, Vector, for_each_vector};
+use crate::simd::{Bundle, Routine, Vector, for_each_vector};
 use crate::{Isa, math};
+
+/// A shift of -0.0 changes nothing, not even the sign of a zero.
+pub(crate) const NO_AFFINE: [f32; 2] = [1.0, -0.0];
 
 /// A function of one element that has a vector form.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,35 +63,38 @@ pub(crate) struct Map {
 impl Routine for Map {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        // A shift of -0.0 changes nothing, not even the sign of a zero.
-        let [scale, shift] = self.affine.unwrap_or([1.0, -0.0]);
-        let (scale, shift) = (V::splat(scale), V::splat(shift));
+        let [scale, shift] = self.affine.unwrap_or(NO_AFFINE);
         let Self { source, target, rows, columns, stride, .. } = *self;
+        let bundled = columns - columns % Bundle::<V, 2>::LANES;
         macro_rules! each {
             ($x:ident => $result:expr) => {
                 for row in 0..rows {
-                    for_each_vector::<V>(
-                        columns,
-                        #[inline(always)]
-                        |column, lanes| {
-                            let at = row * stride + column;
-                            // SAFETY: `lanes` stay inside the row.
-                            unsafe {
-                                let $x = lanes.load(source.add(at));
-                                lanes.store(target.add(at), $result.mul_add(scale, shift));
-                            }
-                        },
-                    );
+                    each!(Bundle<V, 2>, row * stride, bundled, $x => $result);
+                    each!(V, row * stride + bundled, columns - bundled, $x => $result);
                 }
+            };
+            ($vector:ty, $start:expr, $len:expr, $x:ident => $result:expr) => {
+                for_each_vector::<$vector>(
+                    $len,
+                    #[inline(always)]
+                    // SAFETY: `lanes` stay inside the row.
+                    |at, lanes| unsafe {
+                        let $x = lanes.load(source.add($start + at));
+                        let result = $result.mul_add(Vector::splat(scale), Vector::splat(shift));
+                        lanes.store(target.add($start + at), result);
+                    },
+                )
             };
         }
         match self.activation {
             Activation::Identity => each!(x => x),
             Activation::Clamp { min, max } => each!(x => x.clamp(min, max)),
-            Activation::LeakyRelu { slope } => each!(x => x.if_less(V::splat(0.0), x * V::splat(slope), x)),
+            Activation::LeakyRelu { slope } => {
+                each!(x => x.if_less(Vector::splat(0.0), x * Vector::splat(slope), x))
+            }
             Activation::HardSigmoid { slope, offset } => each!(x => math::hard_sigmoid(x, slope, offset)),
-            Activation::HardSwish => each!(x => math::hard_swish(x)),
-            Activation::Sigmoid => each!(x => math::times_sigmoid(V::splat(1.0), x)),
+            Activation::HardSwish => each!(x => math::scaled_hard_swish(x, 1.0, -0.0)),
+            Activation::Sigmoid => each!(x => math::times_sigmoid(Vector::splat(1.0), x)),
             Activation::Swish => each!(x => math::times_sigmoid(x, x)),
             Activation::Tanh => each!(x => math::tanh(x)),
             Activation::Gelu => each!(x => math::gelu(x)),

@@ -69,7 +69,9 @@ pub(crate) fn hard_sigmoid<V: Vector>(x: V, slope: f32, offset: f32) -> V {
     x.mul_add(V::splat(slope), V::splat(offset)).clamp(0.0, 1.0)
 }
 
+/// `scale * hard_swish(x) + shift` for a positive scale, which goes into the gate.
 #[inline(always)]
-pub(crate) fn hard_swish<V: Vector>(x: V) -> V {
-    x * hard_sigmoid(x, 1.0 / 6.0, 0.5)
+pub(crate) fn scaled_hard_swish<V: Vector>(x: V, scale: f32, shift: f32) -> V {
+    // NaN survives in the first factor.
+    x.mul_add(x.mul_add(V::splat(scale / 6.0), V::splat(scale / 2.0)).saturate(scale), V::splat(shift))
 }

@@ -28,6 +28,12 @@ impl<'a> Matrix<'a> {
         Self::strided(data, data.len() / columns, columns, columns)
     }
 
+    /// The elements of a matrix that has no gaps between its rows.
+    pub fn as_slice(self) -> &'a [f32] {
+        assert_eq!(self.columns, self.stride);
+        self.data
+    }
+
     /// A part that is not empty.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         assert!(rows.end <= self.rows && columns.end <= self.columns);

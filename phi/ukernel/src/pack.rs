@@ -16,11 +16,14 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// Panels for [`crate::gemm`]: as few as the widest tile allows, and of even width.
+    /// Panels for [`crate::gemm`]: as few as the tiles allow, and of even width.
     pub fn for_gemm(isa: Isa, depth: usize, columns: usize) -> Self {
         assert!(depth > 0 && columns > 0);
         let vectors = columns.div_ceil(isa.lanes());
-        let panels = vectors.div_ceil(isa.tile_vectors());
+        // A last panel of one vector is slow, so a wider tile is used where it avoids that.
+        let [fastest, widest] = isa.tile_vectors();
+        let panels =
+            vectors.div_ceil(if vectors % fastest == 1 && vectors % widest != 1 { widest } else { fastest });
         Self { isa, depth, columns, panel_width: vectors.div_ceil(panels) * isa.lanes() }
     }
 
@@ -38,6 +41,19 @@ impl Packing {
     /// The columns of a full panel. Work may be divided at multiples of it.
     pub fn panel_width(&self) -> usize {
         self.panel_width
+    }
+
+    /// The same columns with another number of rows.
+    pub fn with_depth(self, depth: usize) -> Self {
+        assert!(depth > 0);
+        Self { depth, ..self }
+    }
+
+    /// The first column of each panel, and its packing as a matrix of its own.
+    pub fn panels(self) -> impl Iterator<Item = (usize, Self)> {
+        let panel =
+            move |first: usize| (first, Self { columns: self.panel_width.min(self.columns - first), ..self });
+        (0..self.columns).step_by(self.panel_width).map(panel)
     }
 
     /// The elements that the packed matrix takes.
@@ -71,7 +87,7 @@ impl Packing {
 
     /// Reads storage that [`Self::pack`] has filled.
     pub fn view<'a>(&self, storage: &'a [f32]) -> Packed<'a> {
-        Packed { packing: *self, data: &storage[..self.storage_len()] }
+        Packed { packing: *self, data: &storage[..self.storage_len()], may_skip_zeros: false }
     }
 }
 
@@ -80,6 +96,8 @@ impl Packing {
 pub struct Packed<'a> {
     pub(crate) packing: Packing,
     pub(crate) data: &'a [f32],
+    /// Whether a product may skip the zeros of its left operand. It must not if a weight is infinite or NaN.
+    pub may_skip_zeros: bool,
 }
 
 impl Packed<'_> {
@@ -88,6 +106,7 @@ impl Packed<'_> {
         let Packing { depth, panel_width, columns: all, .. } = self.packing;
         assert!(columns.start.is_multiple_of(panel_width) && columns.start < columns.end);
         assert!(columns.end == all || (columns.end < all && columns.end.is_multiple_of(panel_width)));
-        Packing { columns: columns.len(), ..self.packing }.view(&self.data[columns.start * depth..])
+        let packing = Packing { columns: columns.len(), ..self.packing };
+        Self { packing, data: &self.data[columns.start * depth..][..packing.storage_len()], ..self }
     }
 }

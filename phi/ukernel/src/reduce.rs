@@ -1,6 +1,6 @@
 //! Column-wise folds: the inner loop of pooling and of reductions.
 
-use crate::simd::{Routine, Vector, for_each_vector};
+use crate::simd::{Bundle, Routine, Vector, for_each_vector};
 use crate::{Isa, Matrix};
 
 /// How rows are combined.
@@ -30,24 +30,30 @@ impl Routine for FoldRows<'_> {
         /// Rows per walk across the columns: they stay cached, and short sums lose less precision.
         const BAND: usize = 32;
         let Self { rows: Matrix { data, rows, columns, stride }, out, fold } = *self;
+        let bundled = columns - columns % Bundle::<V, 4>::LANES;
         macro_rules! each {
             ($a:ident, $b:ident => $result:expr) => {
                 for first in (0..rows).step_by(BAND) {
-                    for_each_vector::<V>(
-                        columns,
-                        #[inline(always)]
-                        // SAFETY: `lanes` stay inside the row.
-                        |at, lanes| unsafe {
-                            let mut $a = lanes.load(data.as_ptr().add(first * stride + at));
-                            for row in first + 1..rows.min(first + BAND) {
-                                let $b = lanes.load(data.as_ptr().add(row * stride + at));
-                                $a = $result;
-                            }
-                            let $b = lanes.load(out.add(at));
-                            lanes.store(out.add(at), $result);
-                        },
-                    );
+                    each!(Bundle<V, 4>, first, 0, bundled, $a, $b => $result);
+                    each!(V, first, bundled, columns - bundled, $a, $b => $result);
                 }
+            };
+            ($vector:ty, $first:expr, $start:expr, $len:expr, $a:ident, $b:ident => $result:expr) => {
+                for_each_vector::<$vector>(
+                    $len,
+                    #[inline(always)]
+                    // SAFETY: `lanes` stay inside the row.
+                    |at, lanes| unsafe {
+                        let (data, out) = (data.as_ptr().add($start + at), out.add($start + at));
+                        let mut $a = lanes.load(data.add($first * stride));
+                        for row in $first + 1..rows.min($first + BAND) {
+                            let $b = lanes.load(data.add(row * stride));
+                            $a = $result;
+                        }
+                        let $b = lanes.load(out);
+                        lanes.store(out, $result);
+                    },
+                )
             };
         }
         match fold {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::map::Map;
+use crate::map::{Map, NO_AFFINE};
 use crate::simd::Vector;
 use crate::{Activation, Matrix, math};
 
@@ -18,6 +18,8 @@ pub struct Tail<'a> {
     pub activation: Activation,
     /// `[scale, shift]`.
     pub affine: Option<[f32; 2]>,
+    /// What the caller will read next. A product fetches it while it waits for nothing else.
+    pub upcoming: &'a [f32],
 }
 
 impl Tail<'_> {
@@ -38,34 +40,42 @@ impl Tail<'_> {
     /// Only short activations are worth a copy for every register of every tile.
     #[inline(always)]
     fn fits_in_registers(&self) -> bool {
-        matches!(self.activation, Activation::Identity | Activation::Clamp { .. } | Activation::HardSwish)
+        matches!(
+            (self.activation, self.affine),
+            (Activation::Identity, _)
+                | (Activation::Clamp { .. } | Activation::HardSwish, None)
+                | (Activation::HardSwish, Some([1e-30..1e30, _]))
+        )
     }
 
-    /// Applies the activation and the affine, unless they are left to [`Self::after_store`].
+    /// Has `store` write each register of a tile, by row and column. First it applies the activation and the
+    /// affine, unless they are left to [`Self::after_store`]. Storing at once frees registers for their constants.
     #[inline(always)]
-    pub(crate) fn before_store<V: Vector, const ROWS: usize, const WIDTH: usize>(
+    pub(crate) fn store<V: Vector, const ROWS: usize, const WIDTH: usize>(
         &self,
-        tile: &mut [[V; WIDTH]; ROWS],
+        tile: &[[V; WIDTH]; ROWS],
+        store: impl Fn(usize, usize, V),
     ) {
         macro_rules! each {
             ($x:ident => $result:expr) => {
                 for row in 0..ROWS {
                     for column in 0..WIDTH {
                         let $x = tile[row][column];
-                        tile[row][column] = $result;
+                        store(row, column, $result);
                     }
                 }
             };
         }
-        match self.activation {
-            Activation::Identity => {}
-            Activation::Clamp { min, max: f32::INFINITY } => each!(x => V::splat(min).max(x)),
-            Activation::Clamp { min, max } => each!(x => x.clamp(min, max)),
-            Activation::HardSwish => each!(x => math::hard_swish(x)),
-            _ => return,
-        }
-        if let Some([scale, shift]) = self.affine {
-            each!(x => x.mul_add(V::splat(scale), V::splat(shift)));
+        match (self.activation, self.affine) {
+            _ if !self.fits_in_registers() => each!(x => x),
+            (Activation::HardSwish, affine) => {
+                let [scale, shift] = affine.unwrap_or(NO_AFFINE);
+                each!(x => math::scaled_hard_swish(x, scale, shift))
+            }
+            (Activation::Clamp { min, max: f32::INFINITY }, _) => each!(x => V::splat(min).max(x)),
+            (Activation::Clamp { min, max }, _) => each!(x => x.clamp(min, max)),
+            (_, Some([scale, shift])) => each!(x => x.mul_add(V::splat(scale), V::splat(shift))),
+            (_, None) => each!(x => x),
         }
     }
 

@@ -1,66 +1,81 @@
 //! Summing the taps of a 3x3 convolution over an enlarged image, which were computed before it was enlarged.
 
+use crate::Isa;
 use crate::simd::{Routine, Vector, for_each_vector};
-use crate::{Image, Isa};
 
-/// Adds line `line` of the convolution to `out`. Each pixel of `taps` has the channels of all nine taps, and stands
-/// for a square of `scale` pixels a side.
-pub fn add_taps(isa: Isa, taps: Image, scale: usize, line: usize, out: &mut [f32]) {
-    assert_eq!(taps.data.len(), taps.height * taps.width * taps.channels);
-    assert!(scale >= 2 && taps.channels.is_multiple_of(9));
-    assert_eq!(out.len() * 9, taps.width * scale * taps.channels);
-    // SAFETY: the sizes agree, and lines and columns are tested against the image.
-    unsafe { isa.enter(&AddTaps { taps, scale, line, out: out.as_mut_ptr() }) }
+/// Adds one line of the convolution to `out`, which has pixels of `channels`.
+///
+/// `lines` are those of the small image under each filter row, unless it falls on the padding. Their pixels have the
+/// channels of all nine taps, and each stands for `scale` pixels of `out`.
+pub fn add_taps(isa: Isa, lines: [Option<&[f32]>; 3], channels: usize, scale: usize, out: &mut [f32]) {
+    assert!(scale >= 2 && lines.iter().flatten().all(|line| line.len() * scale == out.len() * 9));
+    let width = out.len() / (scale * channels);
+    // SAFETY: the sizes agree, and columns are tested against the width.
+    unsafe { isa.enter(&AddTaps { lines, width, channels, scale, out: out.as_mut_ptr() }) }
 }
 
 struct AddTaps<'a> {
-    taps: Image<'a>,
+    lines: [Option<&'a [f32]>; 3],
+    width: usize,
+    channels: usize,
     scale: usize,
-    line: usize,
     out: *mut f32,
 }
 
 impl Routine for AddTaps<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let Self { taps, scale, line, out } = *self;
-        let channels = taps.channels / 9;
-        // Where each filter row's taps start, unless it falls on the padding.
-        let rows = [0, 1, 2].map(|row| {
-            let y = (line + row).checked_sub(1).map(|y| y / scale).filter(|&y| y < taps.height)?;
-            Some(taps.data.as_ptr().wrapping_add(y * taps.width * taps.channels + row * 3 * channels))
-        });
+        let mut rows = [std::ptr::null(); 3];
+        let present =
+            (0..3).filter_map(|row| Some(self.lines[row]?.as_ptr().wrapping_add(row * 3 * self.channels)));
+        let count = rows.iter_mut().zip(present).map(|(slot, start)| *slot = start).count();
+        // SAFETY: the caller vouches for these rows.
+        unsafe {
+            match (count, self.scale) {
+                (3, 2) => self.add::<V>(&rows, 2),
+                (3, scale) => self.add::<V>(&rows, scale),
+                (_, scale) => self.add::<V>(&rows[..count], scale),
+            }
+        }
+    }
+}
+
+impl AddTaps<'_> {
+    /// `rows` point at the first tap of each filter row that meets the image.
+    #[inline(always)]
+    unsafe fn add<V: Vector>(&self, rows: &[*const f32], scale: usize) {
+        let Self { width, channels, out, .. } = *self;
         for_each_vector::<V>(
             channels,
             #[inline(always)]
-            |channel, lanes| {
+            // SAFETY: only columns that exist are read, and `lanes` are inside a tap.
+            |channel, lanes| unsafe {
                 macro_rules! column {
                     ($x:expr, $column:literal) => {{
-                        let mut sum = V::splat(0.0);
-                        for row in 0..3 {
-                            if let (Some(start), true) = (rows[row], $x < taps.width) {
-                                sum = sum
-                                    + lanes
-                                        .load(start.add($x * taps.channels + $column * channels + channel));
-                            }
+                        let mut sum = V::splat(-0.0);
+                        for row in rows {
+                            sum = sum + lanes.load(row.add(($x * 9 + $column) * channels + channel));
                         }
                         sum
                     }};
                 }
-                // SAFETY: only lines and columns that exist are read, and `lanes` are inside a tap.
-                unsafe {
-                    let (mut left_before, mut right) = (V::splat(0.0), column!(0, 2));
-                    for x in 0..taps.width {
-                        let (left, middle, right_after) = (column!(x, 0), column!(x, 1), column!(x + 1, 2));
-                        // Only the first and the last pixel of a square see its neighbours.
-                        for step in 0..scale {
-                            let first = if step == 0 { left_before } else { left };
-                            let last = if step + 1 == scale { right_after } else { right };
-                            let at = out.add((x * scale + step) * channels + channel);
-                            lanes.store(at, lanes.load(at) + (first + middle + last));
-                        }
-                        (left_before, right) = (left, right_after);
+                let (mut left_before, mut right, mut at) = (V::splat(0.0), column!(0, 2), out.add(channel));
+                macro_rules! add {
+                    ($sum:expr) => {
+                        lanes.store(at, lanes.load(at) + $sum);
+                        at = at.wrapping_add(channels);
+                    };
+                }
+                for x in 0..width {
+                    let (left, middle) = (column!(x, 0), column!(x, 1));
+                    let right_after = if x + 1 < width { column!(x + 1, 2) } else { V::splat(0.0) };
+                    // Only the first and the last pixel of a square see its neighbours.
+                    add!((left_before + middle + right));
+                    for _ in 2..scale {
+                        add!((left + middle + right));
                     }
+                    add!((left + middle + right_after));
+                    (left_before, right) = (left, right_after);
                 }
             },
         );

@@ -202,15 +202,18 @@ impl Routine for ToPixels<'_> {
                                     values[0][i] = values[0][i] + lanes.load(residual.data.as_ptr().add(at));
                                 }
                             }
-                            tail.before_store(&mut values);
-                            for i in 0..SIDE {
-                                if i < pixels {
-                                    lanes.store(
-                                        out.start.add((first(line) + i) * out.stride + channel),
-                                        values[0][i],
-                                    );
-                                }
-                            }
+                            tail.store(
+                                &values,
+                                #[inline(always)]
+                                |_, i, value| {
+                                    if i < pixels {
+                                        lanes.store(
+                                            out.start.add((first(line) + i) * out.stride + channel),
+                                            value,
+                                        );
+                                    }
+                                },
+                            );
                         }
                     },
                 );

@@ -1,10 +1,13 @@
 //! The register tile: a few rows times a few vectors of columns.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use crate::Tail;
 use crate::simd::{Lanes, Routine, Vector, prefetch};
 
 pub(super) const MAX_ROWS: usize = 8;
 
+#[derive(Clone, Copy)]
 pub(super) struct Tile<'a> {
     pub rows: [*const f32; MAX_ROWS],
     /// How many tiles of this size follow each other, and the distance between their first rows.
@@ -21,8 +24,7 @@ pub(super) struct Tile<'a> {
     pub prefetch_step: usize,
     /// Whether `out` holds the sums of earlier slabs.
     pub resumes: bool,
-    /// Whether this is the last slab.
-    pub finishes: bool,
+    /// Only the last slab has more than a bias.
     pub tail: &'a Tail<'a>,
     pub first_row: usize,
     pub first_column: usize,
@@ -43,7 +45,10 @@ impl Tile<'_> {
                         // A constant condition keeps sizes that do not fit from being compiled.
                         if const { $width <= V::TILE_ROWS.len() && $rows <= V::TILE_ROWS[$width - 1] } {
                             // SAFETY: the caller vouches for a tile of this size.
-                            return unsafe { V::enter(&Sized::<$rows, $width>(self)) };
+                            return unsafe { match self.columns == $width * V::LANES {
+                                true => V::enter(&Sized::<$rows, $width, true>(self)),
+                                false => V::enter(&Sized::<$rows, $width, false>(self)),
+                            } };
                         }
                     })*)*
                     _ => {}
@@ -60,96 +65,154 @@ impl Tile<'_> {
     }
 }
 
-struct Sized<'a, const ROWS: usize, const WIDTH: usize>(&'a Tile<'a>);
+/// Unless it is `WHOLE`, its last vector reaches past the columns.
+struct Sized<'a, const ROWS: usize, const WIDTH: usize, const WHOLE: bool>(&'a Tile<'a>);
 
-impl<const ROWS: usize, const WIDTH: usize> Routine for Sized<'_, ROWS, WIDTH> {
+impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Routine for Sized<'_, ROWS, WIDTH, WHOLE> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        // A copy, which the compiler knows that no store can change.
-        let tail = *self.0.tail;
-        for repeat in 0..self.0.repeats {
-            // SAFETY: the caller vouches for each of the tiles.
-            unsafe { self.once::<V>(repeat, &tail) }
+        let tile = self.0;
+        // A shallow tile spends much of its time between its steps, so the common kind has a loop of its own.
+        let is_plain = tile.steps == tile.segment_len && tile.segments.len() == 1 && tile.prefetch_step <= 4;
+        // SAFETY: the caller vouches for each of the tiles.
+        unsafe {
+            match const { WIDTH <= V::TILE_ROWS.len() && ROWS == V::TILE_ROWS[WIDTH - 1] }
+                && is_plain
+                && !tile.resumes
+            {
+                true => Self::repeat::<V, true>(*tile),
+                false => Self::repeat::<V, false>(*tile),
+            }
         }
     }
 }
 
-impl<const ROWS: usize, const WIDTH: usize> Sized<'_, ROWS, WIDTH> {
+impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Sized<'_, ROWS, WIDTH, WHOLE> {
+    /// It takes copies, which the compiler knows that no store can change.
     #[inline(always)]
-    unsafe fn once<V: Vector>(&self, repeat: usize, tail: &Tail) {
-        let tile = self.0;
-        let (first_row, out_stride) = (tile.first_row + repeat * ROWS, tile.out_stride);
-        let out = tile.out.wrapping_add(first_row * out_stride + tile.first_column);
-        let last = Lanes::<V>::First(V::mask(tile.columns - (WIDTH - 1) * V::LANES));
-        let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
-        // Visits each register with the lanes that it covers and its offset in a matrix.
-        macro_rules! each {
-            ($stride:expr, |$sum:ident, $lanes:ident, $at:ident| $body:expr) => {
-                for row in 0..ROWS {
-                    for column in 0..WIDTH {
-                        let $lanes = if column + 1 == WIDTH { last } else { Lanes::All };
-                        let ($sum, $at) = (&mut sums[row][column], row * $stride + column * V::LANES);
-                        $body;
-                    }
-                }
-            };
-        }
+    unsafe fn repeat<V: Vector, const PLAIN: bool>(tile: Tile) {
+        let (tail, out_stride, mut ahead) = (*tile.tail, tile.out_stride, tile.prefetch);
+        let last = if WHOLE {
+            Lanes::All
+        } else {
+            Lanes::<V>::First(V::mask(tile.columns - (WIDTH - 1) * V::LANES))
+        };
+        let lanes = |column: usize| if column + 1 == WIDTH { last } else { Lanes::All };
+        let corner = |stride: usize| tile.first_row * stride + tile.first_column;
+        let mut out = tile.out.wrapping_add(corner(out_stride));
+        let mut residual = tail
+            .residual
+            .map(|matrix| (matrix.data.as_ptr().wrapping_add(corner(matrix.stride)), matrix.stride));
+        let mut offset = if PLAIN { tile.segments[0] } else { 0 };
 
-        // SAFETY: the tile lies inside every operand, and its last vector is masked to the columns.
+        // SAFETY: each tile lies inside every operand, and its last vector is masked to the columns.
         unsafe {
-            if tile.resumes {
-                each!(out_stride, |sum, lanes, at| *sum = lanes.load(out.add(at)));
-            } else if let Some(bias) = tail.bias {
-                each!(0, |sum, lanes, at| *sum = lanes.load(bias.as_ptr().add(tile.first_column + at)));
+            let mut bias = [V::splat(0.0); WIDTH];
+            if let Some(values) = tail.bias {
+                for column in 0..WIDTH {
+                    bias[column] =
+                        lanes(column).load(values.as_ptr().add(tile.first_column + column * V::LANES));
+                }
             }
-
-            let (mut weights, mut ahead) =
-                (tile.weights, tile.prefetch.wrapping_add(repeat * tile.steps * tile.prefetch_step));
-            let (mut segment, mut skipped, mut left) = (tile.segments.as_ptr(), tile.skipped, tile.steps);
-            while left > 0 {
-                let steps = left.min(tile.segment_len - skipped);
-                let first = *segment + skipped + repeat * tile.advance;
-                macro_rules! step {
-                    ($k:expr) => {
-                        let mut panel_row = [V::splat(0.0); WIDTH];
-                        for column in 0..WIDTH {
-                            panel_row[column] = V::load(weights.add(column * V::LANES));
-                        }
+            for _ in 0..tile.repeats {
+                let (mut sums, mut weights) = ([bias; ROWS], tile.weights);
+                // Visits each register with its part of a matrix.
+                macro_rules! each {
+                    ($start:expr, $stride:expr, |$sum:ident, $part:ident| $body:expr) => {
                         for row in 0..ROWS {
-                            let element = V::splat(*tile.rows[row].add($k));
                             for column in 0..WIDTH {
-                                sums[row][column] = element.mul_add(panel_row[column], sums[row][column]);
+                                let $part = lanes(column).load($start.add(row * $stride + column * V::LANES));
+                                let $sum = &mut sums[row][column];
+                                $body;
                             }
                         }
+                    };
+                }
+                macro_rules! step {
+                    ($k:expr) => {
+                        Self::step(&mut sums, &tile.rows, $k, weights);
                         weights = weights.add(WIDTH * V::LANES);
                     };
                 }
-                let (mut k, end) = (first, first + steps);
-                // Where one request for a cache line serves four steps, they share the loop's overhead too.
-                while V::UNROLLS && tile.prefetch_step <= 4 && k + 4 <= end {
-                    prefetch(ahead);
-                    step!(k);
-                    step!(k + 1);
-                    step!(k + 2);
-                    step!(k + 3);
-                    (k, ahead) = (k + 4, ahead.wrapping_add(4 * tile.prefetch_step));
+                macro_rules! steps {
+                    ($first:expr, $count:expr) => {
+                        let (mut k, end) = ($first, $first + $count);
+                        // Where one request for a cache line serves four steps, they share the loop's overhead too.
+                        while V::UNROLLS && (PLAIN || tile.prefetch_step <= 4) && k + 4 <= end {
+                            prefetch(ahead);
+                            step!(k);
+                            step!(k + 1);
+                            step!(k + 2);
+                            step!(k + 3);
+                            (k, ahead) = (k + 4, ahead.wrapping_add(4 * tile.prefetch_step));
+                        }
+                        for k in k..end {
+                            prefetch(ahead);
+                            step!(k);
+                            ahead = ahead.wrapping_add(tile.prefetch_step);
+                        }
+                    };
                 }
-                for k in k..end {
-                    prefetch(ahead);
-                    step!(k);
-                    ahead = ahead.wrapping_add(tile.prefetch_step);
-                }
-                (segment, skipped, left) = (segment.add(1), 0, left - steps);
-            }
 
-            if tile.finishes {
-                if let Some(residual) = tail.residual {
-                    let start = residual.data.as_ptr().add(first_row * residual.stride + tile.first_column);
-                    each!(residual.stride, |sum, lanes, at| *sum = *sum + lanes.load(start.add(at)));
+                if let Some((start, stride)) = residual {
+                    (0..ROWS).for_each(|row| prefetch(start.add(row * stride)));
                 }
-                tail.before_store(&mut sums);
+                if PLAIN {
+                    steps!(offset, tile.steps);
+                } else {
+                    if tile.resumes {
+                        each!(out, out_stride, |sum, earlier| *sum = earlier);
+                    }
+                    let (mut segment, mut skipped, mut left) =
+                        (tile.segments.as_ptr(), tile.skipped, tile.steps);
+                    while left > 0 {
+                        let count = left.min(tile.segment_len - skipped);
+                        steps!(*segment + skipped + offset, count);
+                        (segment, skipped, left) = (segment.add(1), 0, left - count);
+                    }
+                }
+                if let Some((start, stride)) = &mut residual {
+                    each!(start, *stride, |sum, addend| *sum = *sum + addend);
+                    *start = start.wrapping_add(ROWS * *stride);
+                }
+                tail.store(
+                    &sums,
+                    #[inline(always)]
+                    |row, column, sum| {
+                        lanes(column).store(out.add(row * out_stride + column * V::LANES), sum)
+                    },
+                );
+                (out, offset) = (out.wrapping_add(ROWS * out_stride), offset + tile.advance);
             }
-            each!(out_stride, |sum, lanes, at| lanes.store(out.add(at), *sum));
+        }
+    }
+
+    /// Adds element `k` of each row times one row of the panel.
+    #[inline(always)]
+    unsafe fn step<V: Vector>(
+        sums: &mut [[V; WIDTH]; ROWS],
+        rows: &[*const f32; MAX_ROWS],
+        k: usize,
+        weights: *const f32,
+    ) {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            let mut panel_row = [V::splat(0.0); WIDTH];
+            for column in 0..WIDTH {
+                panel_row[column] = V::load(weights.add(column * V::LANES));
+            }
+            for row in 0..ROWS {
+                if const { ROWS * WIDTH + WIDTH + 1 == V::REGISTERS } {
+                    // With no register to spare the compiler spills a sum. The fence has it take one vector of
+                    // weights straight from memory instead.
+                    compiler_fence(Ordering::SeqCst);
+                    panel_row[0] = V::load(weights);
+                }
+                let element = V::splat(*rows[row].add(k));
+                for column in 0..WIDTH {
+                    sums[row][column] = element.mul_add(panel_row[column], sums[row][column]);
+                }
+            }
         }
     }
 }

@@ -12,7 +12,10 @@ pub(crate) struct Avx2(__m256);
 
 impl Avx2 {
     pub(crate) fn is_detected() -> bool {
-        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("popcnt")
     }
 }
 
@@ -20,13 +23,15 @@ operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mu
 
 impl Vector for Avx2 {
     const LANES: usize = 8;
-    const TILE_ROWS: &[usize] = &[8, 6];
+    const REGISTERS: usize = 16;
+    const TILE_ROWS: &[usize] = &[8, 6, 4];
+    const PANEL: usize = 2;
     const UNROLLS: bool = true;
     type Mask = __m256i;
 
     #[inline(always)]
     unsafe fn enter(routine: &impl Routine) {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,bmi1,popcnt")]
         #[inline(never)]
         unsafe fn enabled(routine: &impl Routine) {
             unsafe { routine.run::<Avx2>() }
@@ -142,6 +147,20 @@ impl Vector for Avx2 {
             let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    #[inline(always)]
+    fn nonzero_lanes(self) -> u64 {
+        unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32 as u64 }
+    }
+
+    #[inline(always)]
+    fn saturate(self, max: f32) -> Self {
+        // Positive floats are ordered like their bits, and integer comparisons leave the multipliers free.
+        unsafe {
+            let positive = _mm256_max_epi32(_mm256_castps_si256(self.0), _mm256_setzero_si256());
+            Self(_mm256_castsi256_ps(_mm256_min_epi32(positive, _mm256_set1_epi32(max.to_bits() as i32))))
         }
     }
 }

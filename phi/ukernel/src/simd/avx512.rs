@@ -12,7 +12,8 @@ pub(crate) struct Avx512(__m512);
 
 impl Avx512 {
     pub(crate) fn is_detected() -> bool {
-        is_x86_feature_detected!("avx512f")
+        super::Avx2::is_detected()
+            && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512bw")
@@ -23,12 +24,12 @@ operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_
 
 impl Vector for Avx512 {
     const LANES: usize = 16;
-    const TILE_ROWS: &[usize] = &[8, 8, 8, 6];
+    const TILE_ROWS: &[usize] = super::AVX512_TILE_ROWS;
     type Mask = __mmask16;
 
     #[inline(always)]
     unsafe fn enter(routine: &impl Routine) {
-        #[target_feature(enable = "avx512f,avx512vl,avx512dq,avx512bw")]
+        #[target_feature(enable = "avx512f,avx512vl,avx512dq,avx512bw,bmi1,popcnt")]
         #[inline(never)]
         unsafe fn enabled(routine: &impl Routine) {
             unsafe { routine.run::<Avx512>() }
@@ -117,5 +118,10 @@ impl Vector for Avx512 {
     #[inline(always)]
     fn max_lanes(self) -> f32 {
         unsafe { _mm512_reduce_max_ps(self.0) }
+    }
+
+    #[inline(always)]
+    fn nonzero_lanes(self) -> u64 {
+        unsafe { _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self.0, _mm512_setzero_ps()).into() }
     }
 }

@@ -25,11 +25,19 @@ macro_rules! operators {
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bundle;
 mod portable;
 
+pub(crate) use bundle::Bundle;
 pub(crate) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {avx2::Avx2, avx512::Avx512};
+
+/// In elements.
+pub(crate) const CACHE_LINE: usize = 16;
+
+/// What fits 32 registers of 16 lanes.
+const AVX512_TILE_ROWS: &[usize] = &[8, 8, 8, 6];
 
 /// A computation that is generic over instruction set, with its arguments.
 pub(crate) trait Routine {
@@ -42,8 +50,11 @@ pub(crate) trait Vector:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     const LANES: usize;
+    const REGISTERS: usize = 32;
     /// The height of the GEMM tile that is 1, 2, ... vectors wide: what fits the registers.
     const TILE_ROWS: &[usize];
+    /// The vectors across the fastest of those tiles.
+    const PANEL: usize = Self::TILE_ROWS.len();
     /// Whether a GEMM step is short enough for the overhead of its loop to show.
     const UNROLLS: bool = false;
     /// Selects the first lanes of a vector.
@@ -77,6 +88,14 @@ pub(crate) trait Vector:
     fn low_bits_as_exponent(self) -> Self;
     fn sum_lanes(self) -> f32;
     fn max_lanes(self) -> f32;
+    /// A bit for each lane that is not zero. NaN is not.
+    fn nonzero_lanes(self) -> u64;
+
+    /// Limits to the range from zero to a positive `max`. NaN may become either.
+    #[inline(always)]
+    fn saturate(self, max: f32) -> Self {
+        self.clamp(0.0, max)
+    }
 
     /// Limits to a range; NaN stays NaN.
     #[inline(always)]
@@ -92,6 +111,18 @@ pub(crate) fn prefetch(address: *const f32) {
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Like [`prefetch`], into the first-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_near(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

@@ -101,6 +101,11 @@ impl Vector for f32x4 {
     fn max_lanes(self) -> f32 {
         self.to_array().into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
+
+    #[inline(always)]
+    fn nonzero_lanes(self) -> u64 {
+        u64::from(self.simd_eq(Self::splat(0.0)).to_bitmask() ^ 0xf)
+    }
 }
 
 #[cold]

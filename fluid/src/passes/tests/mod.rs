@@ -1,6 +1,8 @@
 //! Random graphs give the same answers after all passes, on tuned kernels and in a planned arena, as they
 //! do node by node.
 
+mod patterns;
+
 use std::sync::Arc;
 
 use phi::ops::*;
@@ -154,45 +156,6 @@ proptest! {
             let tolerance = 1e-4 * want.iter().fold(1.0_f32, |peak, value| peak.max(value.abs()));
             prop_assert!(got.iter().zip(want).all(|(a, b)| (a - b).abs() <= tolerance), "{}{listing}", traced.graph);
         }
-    }
-}
-
-proptest! {
-    #![proptest_config(crate::testing::seeded(24))]
-
-    #[test]
-    fn linear_rewrites_fire_and_keep_the_answers(scale in prop::sample::select(&[2_u32, 4]), height in 1..3_usize, channels in 13..20_usize, is_first: bool) {
-        let (mut traced, side) = (Traced::default(), scale as usize);
-        let (x, image) = (traced.graph.add_input("x", Fact::new(DType::F32, [None; 4])), traced.noise(&[2, 3, height * side, 2 * side], 0.0));
-        traced.values[x] = Some(image.clone());
-        let window = |stride, pad| Window { stride: [stride; 2], dilation: [1; 2], padding: Padding::Explicit([[pad; 2]; 2]) };
-        let (layout, epilogue) = (Layout::Nchw, Epilogue::default());
-        let convolve = |traced: &mut Traced, x, outputs, size: usize, stride| {
-            let (filter, bias) = (traced.constant(&[outputs, traced.tensor(x).dims()[1], size, size], 0.0), traced.constant(&[outputs, 1, 1], 0.0));
-            let product = traced.push(Conv2d { window: window(stride, size as u32 / 2), groups: 1, layout, epilogue }, &[x, filter]);
-            traced.push(Binary::Add, &[product.unwrap(), bias]).unwrap()
-        };
-        let wide = convolve(&mut traced, x, 12, 1, 1);
-        let wide = convolve(&mut traced, wide, 8, 1, 1);
-        let mean = traced.push(Pool2d { pooling: Pooling::Average, region: PoolRegion::Adaptive([1, 1]), layout }, &[wide]).unwrap();
-        let gated = traced.push(Binary::Multiply, &[wide, mean]).unwrap();
-        let level = convolve(&mut traced, x, 8, 3, scale);
-        let level = traced.push(Interpolate { layout, ..AddEnlarged { scale: side }.resizing() }, &[level]).unwrap();
-        let gated = traced.push(Binary::Add, &[gated, level]).unwrap();
-        let small = convolve(&mut traced, x, channels, 3, scale);
-        let repeat = Interpolate { layout, ..AddEnlarged { scale: side }.resizing() };
-        let large = traced.push(repeat, &[small]).unwrap();
-        let joined = traced.push(Concat { axis: 1 }, &if is_first { [large, gated] } else { [gated, large] }).unwrap();
-        let y = convolve(&mut traced, joined, 5, 3, 1);
-
-        let (mut graph, target) = (traced.graph.clone(), target("cpu"));
-        graph.outputs.push(("y".into(), y));
-        super::run(&mut graph, super::PIPELINE, &target)?;
-        let listing = graph.to_string();
-        prop_assert!(listing.contains("sum_taps") && !listing.contains("interp") && !listing.contains("multiply") && !listing.contains("concat") && !listing.contains("12, 3, 1, 1"), "{listing}");
-        let got = Executor::new(lower(graph, &target)?, &target).run(vec![image], &mut Default::default())?;
-        let mut pairs = got[0].data::<f32>()?.iter().zip(traced.tensor(y).data::<f32>()?);
-        prop_assert!(pairs.all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + b.abs())), "{listing}");
     }
 }
 

@@ -1,0 +1,184 @@
+//! Each rewrite of a larger pattern fires on it, and keeps the answers.
+
+use phi::ops::*;
+use phi::{DType, DenseTensor, Fact, Layout};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::TestCaseResult;
+
+use super::Traced;
+use crate::executor::Executor;
+use crate::ir::ValueId;
+use crate::lower::lower;
+use crate::passes::{PIPELINE, run};
+use crate::testing::target;
+
+const LAYOUT: Layout = Layout::Nchw;
+
+fn window(stride: usize, pad: usize) -> Window {
+    Window { stride: [stride as u32; 2], dilation: [1; 2], padding: Padding::Explicit([[pad as u32; 2]; 2]) }
+}
+
+impl Traced {
+    fn input(&mut self, dims: &[usize]) -> ValueId {
+        let name = format!("x{}", self.graph.inputs.len());
+        let input = self.graph.add_input(&name, Fact::new(DType::F32, dims.iter().map(|_| None)));
+        self.values[input] = Some(self.noise(dims, 0.0));
+        input
+    }
+
+    fn apply(&mut self, op: impl Op, inputs: &[ValueId]) -> ValueId {
+        self.push(op, inputs).unwrap()
+    }
+
+    fn with_constant(&mut self, op: impl Op, x: ValueId, dims: &[usize]) -> ValueId {
+        let constant = self.constant(dims, 0.0);
+        self.apply(op, &[x, constant])
+    }
+
+    /// A depthwise convolution has no `outputs`.
+    fn convolve(&mut self, x: ValueId, outputs: Option<usize>, size: usize, stride: usize) -> ValueId {
+        let inputs = self.tensor(x).dims()[1];
+        let groups = if outputs.is_none() { inputs } else { 1 };
+        let op = Conv2d {
+            window: window(stride, size / 2),
+            groups,
+            layout: LAYOUT,
+            epilogue: Epilogue::default(),
+        };
+        self.with_constant(op, x, &[outputs.unwrap_or(inputs), inputs / groups, size, size])
+    }
+
+    fn biased(&mut self, x: ValueId, outputs: usize, size: usize, stride: usize) -> ValueId {
+        let product = self.convolve(x, Some(outputs), size, stride);
+        self.with_constant(Binary::Add, product, &[outputs, 1, 1])
+    }
+
+    fn gated(&mut self, x: ValueId) -> ValueId {
+        let mean = self.apply(
+            Pool2d { pooling: Pooling::Average, region: PoolRegion::Adaptive([1, 1]), layout: LAYOUT },
+            &[x],
+        );
+        self.apply(Binary::Multiply, &[x, mean])
+    }
+
+    fn enlarged(&mut self, x: ValueId, scale: usize) -> ValueId {
+        self.apply(Interpolate { layout: LAYOUT, ..AddEnlarged { scale }.resizing() }, &[x])
+    }
+
+    fn reshaped(&mut self, x: ValueId, shape: &[i64]) -> ValueId {
+        let tensor = DenseTensor::from_slice(&[shape.len()], shape).unwrap();
+        let shape = self.graph.add_constant(tensor.clone());
+        self.values[shape] = Some(tensor);
+        self.apply(Reshape, &[x, shape])
+    }
+
+    /// The optimised program has every word of `present` and none of `absent`, and still gives `y`.
+    fn check(&self, y: ValueId, present: &[&str], absent: &[&str]) -> TestCaseResult {
+        let (mut graph, target) = (self.graph.clone(), target("cpu"));
+        graph.outputs.push(("y".into(), y));
+        run(&mut graph, PIPELINE, &target)?;
+        let listing = graph.to_string();
+        prop_assert!(present.iter().all(|word| listing.contains(word)), "{listing}");
+        prop_assert!(!absent.iter().any(|word| listing.contains(word)), "{listing}");
+        let inputs = graph.inputs.iter().map(|&(_, input)| self.tensor(input).clone()).collect();
+        let got = Executor::new(lower(graph, &target)?, &target).run(inputs, &mut Default::default())?;
+        prop_assert_eq!(got[0].dims(), self.tensor(y).dims());
+        let mut pairs = got[0].data::<f32>()?.iter().zip(self.tensor(y).data::<f32>()?);
+        prop_assert!(pairs.all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + b.abs())), "{listing}");
+        Ok(())
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(24))]
+
+    #[test]
+    fn joined_levels(scale in select(&[2_usize, 4]), height in 1..3_usize, channels in 13..20_usize, is_first: bool) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, height * scale, 2 * scale]);
+        let wide = t.biased(x, 12, 1, 1);
+        let wide = t.biased(wide, 8, 1, 1);
+        let (gated, level, small) = (t.gated(wide), t.biased(x, 8, 3, scale), t.biased(x, channels, 3, scale));
+        let (level, large) = (t.enlarged(level, scale), t.enlarged(small, scale));
+        let sum = t.apply(Binary::Add, &[gated, level]);
+        let joined = t.apply(Concat { axis: 1 }, &if is_first { [large, sum] } else { [sum, large] });
+        let y = t.biased(joined, 5, 3, 1);
+        t.check(y, &["pyramid", "add_enlarged"], &["interp", "multiply", "concat", "12, 3, 1, 1"])?;
+    }
+
+    /// With a batch of one at the top, that level broadcasts.
+    #[test]
+    fn summed_levels(height in 1..3_usize, top_batch in 1..3_usize, is_gated: bool, has_bias: bool) {
+        let t = &mut Traced::default();
+        let top = t.input(&[top_batch, 2, height, 2]);
+        let mut sum = t.convolve(top, Some(40), 3, 1);
+        for scale in [2, 4] {
+            let x = t.input(&[2, 3, height * scale, 2 * scale]);
+            let lateral = t.convolve(x, Some(40), 1, 1);
+            let (lateral, above) = (if is_gated { t.gated(lateral) } else { lateral }, t.enlarged(sum, 2));
+            sum = t.apply(Binary::Add, &[lateral, above]);
+        }
+        let y = if has_bias { t.biased(sum, 5, 3, 1) } else { t.convolve(sum, Some(5), 3, 1) };
+        t.check(y, &["scales: [1, 2, 4]"], &["interp", "add_enlarged"])?;
+    }
+
+    #[test]
+    fn light_layers(height in 1..9_usize, stride in 1..3_usize, channels in 2..20_usize) {
+        let t = &mut Traced::default();
+        let mut x = t.input(&[2, 3, height, 7]);
+        for (outputs, size, stride) in [(Some(channels), 3, 1), (None, 3, stride), (Some(6), 1, 1)] {
+            x = t.apply(Scale { scale: 0.5, bias: 0.25 }, &[x]);
+            x = t.convolve(x, outputs, size, stride);
+            x = t.apply(Unary::HardSwish, &[x]);
+        }
+        let (window, epilogue) = (window(2, 0), Epilogue::default());
+        let op = Conv2dTranspose { window, output_padding: [0; 2], output_size: None, groups: 1, layout: LAYOUT, epilogue };
+        let y = t.with_constant(op, x, &[6, 1, 2, 2]);
+        t.check(y, &["conv2d_stack", "unsqueeze"], &["conv2d(", "conv2d_transpose("])?;
+    }
+
+    #[test]
+    fn attention([tokens, heads, channels] in [1..9_usize, 1..4, 1..9], scaling in 0..3, is_masked: bool, turns_keys: bool) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, tokens, 5]);
+        let [mut queries, mut keys, values] = [(); 3].map(|()| {
+            let product = t.with_constant(MatMul::default(), x, &[5, heads * channels]);
+            let projected = t.with_constant(Binary::Add, product, &[heads * channels]);
+            let split = t.reshaped(projected, &[0, 0, heads as i64, channels as i64]);
+            t.apply(Transpose(Attention::EXCHANGE.into()), &[split])
+        });
+        if scaling == 0 {
+            queries = t.apply(Scale { scale: 0.7, bias: 0.0 }, &[queries]);
+        }
+        if turns_keys {
+            keys = t.apply(Transpose(vec![0, 1, 3, 2]), &[keys]);
+        }
+        let mut scores = t.apply(MatMul { transpose: [false, !turns_keys], ..MatMul::default() }, &[queries, keys]);
+        if scaling == 1 {
+            let divisor = t.constant(&[1], 2.0);
+            scores = t.apply(Binary::Divide, &[scores, divisor]);
+        }
+        if is_masked {
+            let mask = t.input(&[2, 1, 1, tokens]);
+            scores = t.apply(Binary::Add, &[mask, scores]);
+        }
+        let shares = t.apply(Softmax { axis: -1, log: false }, &[scores]);
+        let mixed = t.apply(MatMul::default(), &[shares, values]);
+        let y = t.apply(Transpose(Attention::EXCHANGE.into()), &[mixed]);
+        t.check(y, &["is_joined: true"], &["softmax", "transpose("])?;
+    }
+}
+
+#[test]
+fn half_precision_products_are_widened() -> TestCaseResult {
+    for dtype in [DType::F16, DType::BF16] {
+        let t = &mut Traced::default();
+        let [x, weights] =
+            [t.input(&[3, 4]), t.constant(&[4, 2], 0.0)].map(|value| t.apply(Cast(dtype), &[value]));
+        let product = t.apply(MatMul::default(), &[x, weights]);
+        let y = t.apply(Cast(DType::F32), &[product]);
+        t.check(y, &["float32[?, 2] = matmul"], &[])?;
+    }
+    Ok(())
+}
