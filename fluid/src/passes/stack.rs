@@ -15,11 +15,15 @@ const MAX_WEIGHTS: usize = 64 << 10;
 const MAX_STEM_CHANNELS: usize = 8;
 /// The lines that the seam between two tasks may have computed twice, before each inner layer.
 const MAX_SEAM: u64 = 2;
+/// Those add up, so a stack has no more layers with a window than this.
+const MAX_WINDOWS: usize = 4;
 
 fn stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     let next = layer(graph, node)?;
     let source = graph[graph.producer(node.inputs[0]).ok_or("the image is not computed")?].clone();
     graph.require_sole_use(node.inputs[0])?;
+    let is_one_pixel = matches!(graph[node.inputs[0]].fact.shape.as_deref(), Some([_, Some(1), Some(1), _]));
+    require(!is_one_pixel, "a batch of pixels is better as one product")?;
     let Stack(mut layers) = match source.op.downcast::<Stack>() {
         Some(stack) => stack.clone(),
         None => Stack(vec![layer(graph, &source)?]),
@@ -31,8 +35,15 @@ fn stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     }
     layers.push(next);
     let (stack, inputs) = (Stack(layers), [&source.inputs[..], &node.inputs[1..]].concat());
-    let weights = stack.layers().filter_map(|(_, own)| graph.constant(inputs[own.start]));
-    require(weights.map(|filter| filter.numel()).sum::<usize>() <= MAX_WEIGHTS, "the weights are too large")?;
+    let filters: Vec<_> = stack.layers().filter_map(|(_, own)| graph.constant(inputs[own.start])).collect();
+    require(
+        filters.iter().map(|filter| filter.numel()).sum::<usize>() <= MAX_WEIGHTS,
+        "the weights are too large",
+    )?;
+    require(
+        filters.iter().filter(|filter| filter.dims()[2] > 1).count() <= MAX_WINDOWS,
+        "the seams would be wide",
+    )?;
     graph.push_shared(std::sync::Arc::new(stack), &inputs, Some(source.origin))
 }
 

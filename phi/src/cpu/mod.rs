@@ -66,6 +66,11 @@ impl CpuContext {
         Self { tasks_per_thread: (tasks / self.threads).clamp(1, TASKS_PER_THREAD), ..self }
     }
 
+    /// Uses no more threads than this much work deserves.
+    pub(crate) fn for_work(self, work: usize) -> Self {
+        Self { threads: self.threads.min(self.tasks_for(work)), ..self }
+    }
+
     /// How many tasks this much work deserves.
     pub(crate) fn tasks_for(&self, work: usize) -> usize {
         let wanted = (work / GRAIN).min(self.threads * self.tasks_per_thread);

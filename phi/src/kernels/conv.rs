@@ -35,6 +35,13 @@ impl Prepare for DenseConv {
     }
 }
 
+impl DenseConv {
+    /// Those of the first group, with their rows by tap and then by input.
+    pub fn weights(&self) -> &Weights {
+        &self.groups[0]
+    }
+}
+
 impl Kernel for DenseConv {
     fn run(
         &self,

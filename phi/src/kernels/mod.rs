@@ -19,6 +19,7 @@ mod conv;
 mod conv_transpose;
 mod depthwise;
 mod elementwise;
+mod grid_sample;
 mod interpolate;
 mod lines;
 mod matmul;

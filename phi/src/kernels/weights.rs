@@ -46,10 +46,14 @@ impl Weights {
             for (index, matrix) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
                 let out = &mut matrix[first * packing.size()[0]..][..panel.storage_len()];
                 fill(index, first, panel, out);
-                is_finite &= flush_negligible(out);
+                is_finite &= ukernel::flush_negligible(packing.isa(), out);
             }
         }
         Ok(Self { packing, storage, is_finite })
+    }
+
+    pub fn elements(&self) -> Result<&[f32]> {
+        self.storage.data()
     }
 
     pub fn packed(&self, matrix: usize) -> Result<Packed<'_>> {
@@ -63,17 +67,4 @@ impl Weights {
 pub(super) fn order_by_tap(by_input: &[f32], taps: usize, width: usize, out: &mut [f32]) {
     let rows = (0..taps).flat_map(|tap| by_input.chunks(width).skip(tap).step_by(taps));
     out.chunks_mut(width).zip(rows).for_each(|(to, from)| to.copy_from_slice(from));
-}
-
-/// Trained models hold weights so small that their products are denormal, which is many times slower on
-/// Intel processors. Beside weights of ordinary size they cannot show in a sum.
-///
-/// Tells whether all are finite.
-fn flush_negligible(weights: &mut [f32]) -> bool {
-    // Magnitudes are ordered like their bits, with NaN last, and integers make a vector loop.
-    let largest = f32::from_bits(weights.iter().fold(0, |peak, weight| weight.abs().to_bits().max(peak)));
-    if largest > 1e-8 {
-        weights.iter_mut().for_each(|weight| *weight = if weight.abs() < 1e-20 { 0.0 } else { *weight });
-    }
-    largest.is_finite()
 }

@@ -1,12 +1,16 @@
-//! Dense 3x3 convolution with a quarter of the multiplications. [`ukernel::winograd`] has the method.
+//! Dense convolution with a quarter of the multiplications. [`ukernel::winograd`] has the method for a 3x3 filter.
+//! A larger one is cut into 3x3 blocks, whose sums are added up before they are turned back into pixels.
+
+use std::sync::OnceLock;
 
 use ukernel::winograd::{FILTER_TRANSFORM, POINTS, SIDE, Tiles, transform_image, transform_sums};
-use ukernel::{Image, Matrix, MatrixMut, Packing, Tail};
+use ukernel::{Image, Matrix, MatrixMut, Tail};
 
+use super::conv::DenseConv;
 use super::dims4;
 use super::product::Finish;
 use super::strip::images;
-use super::weights::{Weights, order_by_tap};
+use super::weights::Weights;
 use crate::cpu::{CpuContext, Isa, with_scratch};
 use crate::ops::Conv2d;
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
@@ -16,19 +20,23 @@ register!(Winograd, "winograd", layout(Layout::Nhwc), rank(1));
 
 /// With fewer channels on either side, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 16;
-/// The weights grow fourfold. Layers with more pairs of channels have small images, and wait for memory.
-const MAX_PAIRS: usize = 256 * 256;
+/// The weights grow fourfold, so larger filters are left alone.
+const MAX_WEIGHTS: usize = 3 << 19;
+/// A larger filter than this waits for memory unless its image has [`MIN_TILES`].
+const SMALL_WEIGHTS: usize = 160 << 10;
+const MIN_TILES: usize = 32;
 /// The elements of points and sums in a run of tiles: a part of the second-level cache.
 const RUN: usize = 72 << 10;
-/// Each run reads all the weights, so it should not have few tiles.
-const MIN_RUN_TILES: usize = 24;
 /// Keeps the rows of a product out of each other's cache sets.
 const SKEW: usize = 16;
 
 struct Winograd {
     op: Conv2d,
-    /// A matrix for each point.
-    weights: Weights,
+    /// The filter's blocks, down and across.
+    blocks: [usize; 2],
+    /// A matrix for each point of each block. Beside a direct kernel, they are made when an image first needs them.
+    points: OnceLock<Weights>,
+    direct: Option<DenseConv>,
     finish: Finish,
 }
 
@@ -39,37 +47,40 @@ impl Prepare for Winograd {
         let filter = site.constant(1).ok_or("the filter is computed at run time")?;
         let [outputs, inputs, height, width] = dims4(filter.dims());
         let is_plain = op.groups == 1 && op.window.stride == [1, 1] && op.window.dilation == [1, 1];
-        require(is_plain && [height, width] == [3, 3], "it is not a dense 3x3 with stride 1")?;
         require(
-            inputs.min(outputs) >= MIN_CHANNELS && inputs * outputs <= MAX_PAIRS,
+            is_plain && height % 3 == 0 && width % 3 == 0,
+            "it is not made of dense 3x3 blocks with stride 1",
+        )?;
+        require(
+            inputs.min(outputs) >= MIN_CHANNELS && filter.numel() <= MAX_WEIGHTS,
             "it would not be faster",
         )?;
-
-        let weights = transform_filters(site.context.cpu().isa(), filter.data()?, inputs, outputs)?;
-        Ok(Self { op: op.clone(), weights, finish: Finish::new(op.epilogue)? })
+        let (direct, blocks) = (DenseConv::prepare(op, site)?, [height / 3, width / 3]);
+        let (points, direct) = match filter.numel() {
+            ..SMALL_WEIGHTS => (transform_filters(direct.weights(), blocks)?.into(), None),
+            _ => (OnceLock::new(), Some(direct)),
+        };
+        Ok(Self { op: op.clone(), blocks, points, direct, finish: Finish::new(op.epilogue)? })
     }
 }
 
-/// A matrix for each point. A panel's filters are blended down and then across, in the layout of a panel.
-fn transform_filters(isa: Isa, filters: &[f32], inputs: usize, outputs: usize) -> Result<Weights> {
-    fn blend(thirds: &[f32], [a, b, c]: [f32; 3], out: &mut [f32]) {
-        let thirds = thirds.iter().zip(&thirds[out.len()..]).zip(&thirds[2 * out.len()..]);
-        out.iter_mut().zip(thirds).for_each(|(out, ((x, y), z))| *out = a * x + b * y + c * z);
+/// Blends each block's taps down and then across, a panel at a time.
+fn transform_filters(direct: &Weights, [down, across]: [usize; 2]) -> Result<Weights> {
+    fn blend(parts: &[f32], stride: usize, [a, b, c]: [f32; 3], out: &mut [f32]) {
+        let parts = parts.iter().zip(&parts[stride..]).zip(&parts[2 * stride..]);
+        out.iter_mut().zip(parts).for_each(|(out, ((x, y), z))| *out = a * x + b * y + c * z);
     }
-    let (mut by_input, mut taps, mut row) = (Vec::new(), Vec::new(), Vec::new());
-    Weights::from_panels(Packing::for_gemm(isa, inputs, outputs), POINTS, |point, first, panel, out| {
-        if point == 0 {
-            by_input.resize(9 * out.len(), 0.0);
-            panel.with_depth(9 * inputs).pack(&filters[first * 9 * inputs..], [1, 9 * inputs], &mut by_input);
-            taps.resize(by_input.len(), 0.0);
-            order_by_tap(&by_input, 9, out.len() / inputs, &mut taps);
-            row.resize(3 * out.len(), 0.0);
+    let ([depth, _], taps, mut row) = (direct.packing.size(), direct.elements()?, Vec::new());
+    let packing = direct.packing.with_depth(depth / (9 * down * across));
+    Weights::from_panels(packing, down * across * POINTS, |matrix, first_column, _, out| {
+        let (block, point, tap) = (matrix / POINTS, matrix % POINTS, out.len());
+        let [y, x] = [point / FILTER_TRANSFORM.len(), point % FILTER_TRANSFORM.len()];
+        if x == 0 {
+            let corner = first_column * depth + (block / across * 3 * across + block % across) * 3 * tap;
+            row.resize(3 * tap, 0.0);
+            blend(&taps[corner..], 3 * across * tap, FILTER_TRANSFORM[y], &mut row);
         }
-        let [down, across] = [point / FILTER_TRANSFORM.len(), point % FILTER_TRANSFORM.len()];
-        if across == 0 {
-            blend(&taps, FILTER_TRANSFORM[down], &mut row);
-        }
-        blend(&row, FILTER_TRANSFORM[across], out);
+        blend(&row, tap, FILTER_TRANSFORM[x], out);
     })
 }
 
@@ -82,15 +93,27 @@ impl Kernel for Winograd {
     ) -> Result<()> {
         let (cpu, image) = (context.cpu(), images(inputs[0].data()?, inputs[0].dims()));
         let (sweeps, dims @ [batch, height, width, channels]) = self.op.geometry(inputs)?;
-        let (padding, block) = (sweeps.map(|sweep| sweep.before), self.block_size(cpu, height, width));
+        if let Some(direct) = &self.direct {
+            if height.div_ceil(SIDE) * width.div_ceil(SIDE) < MIN_TILES {
+                return direct.run(context, inputs, outputs);
+            }
+            if self.points.get().is_none() {
+                // Calls that race make the same weights.
+                _ = self.points.set(transform_filters(direct.weights(), self.blocks)?);
+            }
+        }
+        let weights = self.points.get().ok_or_else(|| error!(Fatal, "the filter has no form"))?;
+        let (padding, block) =
+            (sweeps.map(|sweep| sweep.before as isize), self.block_size(cpu, weights, height, width));
         self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
             let mut out = MatrixMut::new(out, channels);
             (0..batch).try_for_each(|index| {
                 let own = index * height * width..(index + 1) * height * width;
                 let tail = tail.block(own.clone(), 0..channels);
                 cpu.split_matrix(out.block(own, 0..channels), block, |rows, columns, out| {
-                    let band = Band { image: image(index), padding, first_line: rows.start / width, width };
-                    self.band(cpu, &band, columns.clone(), &tail.block(rows, columns), out)
+                    let (image, first_line) = (image(index), rows.start / width);
+                    let band = Band { image, padding, first_line, width, weights, channels: columns.clone() };
+                    self.band(cpu.isa(), &band, &tail.block(rows, columns), out)
                 })
             })
         })
@@ -101,21 +124,29 @@ impl Kernel for Winograd {
     }
 }
 
-/// Some lines of one result, from a multiple of [`SIDE`] on.
+/// Some channels in some lines of one result, from a multiple of [`SIDE`] on.
 struct Band<'a> {
     image: Image<'a>,
-    padding: [usize; 2],
+    padding: [isize; 2],
     first_line: usize,
     width: usize,
+    weights: &'a Weights,
+    channels: std::ops::Range<usize>,
 }
 
 impl Winograd {
+    /// Each run of tiles reads all the weights, so it should not have few tiles.
+    fn min_run(&self) -> usize {
+        if self.blocks == [1, 1] { 24 } else { 96 }
+    }
+
     /// The pixels and channels of one task. Threads share out the tiles, unless the weights are larger.
-    fn block_size(&self, cpu: &CpuContext, height: usize, width: usize) -> [usize; 2] {
-        let ([inputs, outputs], panel) = (self.weights.packing.size(), self.weights.packing.panel_width());
+    fn block_size(&self, cpu: &CpuContext, weights: &Weights, height: usize, width: usize) -> [usize; 2] {
+        let ([inputs, outputs], panel) = (weights.packing.size(), weights.packing.panel_width());
         let (lines, per_line) = (height.div_ceil(SIDE), width.div_ceil(SIDE));
-        let tasks = cpu.tasks_for((lines * per_line).saturating_mul(POINTS * inputs * outputs));
-        let runs = lines * per_line / MIN_RUN_TILES;
+        let per_tile = self.blocks[0] * self.blocks[1] * POINTS * inputs * outputs;
+        let (tasks, runs) =
+            (cpu.tasks_for((lines * per_line).saturating_mul(per_tile)), lines * per_line / self.min_run());
         let (down, across) = match tasks.min(cpu.threads()) {
             least if runs < least && outputs >= 2 * panel => (1, least),
             least => (tasks.min(runs - runs % least).max(least), 1),
@@ -123,51 +154,56 @@ impl Winograd {
         [lines.div_ceil(down) * SIDE * width, outputs.div_ceil(panel).div_ceil(across) * panel]
     }
 
-    fn band(
-        &self,
-        cpu: &CpuContext,
-        band: &Band,
-        channels: std::ops::Range<usize>,
-        tail: &Tail,
-        mut out: MatrixMut,
-    ) -> Result<()> {
+    fn band(&self, isa: Isa, band: &Band, tail: &Tail, mut out: MatrixMut) -> Result<()> {
         let ([pixels, outputs], inputs, per_line) =
             (out.size(), band.image.channels, band.width.div_ceil(SIDE));
         let (skipped, count) =
             (band.first_line / SIDE * per_line, (pixels / band.width).div_ceil(SIDE) * per_line);
-        let [points_len, sums_len] = [inputs, outputs].map(|channels| POINTS * channels + SKEW);
-        let run_len = count.div_ceil(count.div_ceil((RUN / (points_len + sums_len)).max(MIN_RUN_TILES)));
-        with_scratch(run_len * (points_len + sums_len), |scratch| {
+        let ([points_len, sums_len], blocks) =
+            ([inputs, outputs].map(|channels| POINTS * channels + SKEW), self.blocks[0] * self.blocks[1]);
+        let tile_len = points_len + blocks.min(2) * sums_len;
+        let run_len = count.div_ceil(count.div_ceil((RUN / tile_len).max(self.min_run())));
+        with_scratch(run_len * tile_len, |scratch| {
             for first in (0..count).step_by(run_len) {
                 let (run, all) = (first..count.min(first + run_len), 0..run_len.min(count - first));
-                let (points, sums) =
-                    scratch[..all.end * (points_len + sums_len)].split_at_mut(all.end * points_len);
+                let (points, sums) = scratch[..all.end * tile_len].split_at_mut(all.end * points_len);
+                // Each block adds to the sums of the one before, so two buffers take turns.
+                let (mut sums, mut earlier) = sums.split_at_mut(all.end * sums_len);
                 let tiles = Tiles { per_line, run: skipped + run.start..skipped + run.end };
-                let mut target = MatrixMut::new(points, points_len);
-                transform_image(
-                    cpu.isa(),
-                    band.image,
-                    band.padding,
-                    &tiles,
-                    target.block(all.clone(), 0..POINTS * inputs),
-                );
-                for point in 0..POINTS {
-                    let rows = Matrix::new(points, points_len)
-                        .block(all.clone(), point * inputs..(point + 1) * inputs);
-                    let (weights, mut sums) = (
-                        self.weights.packed(point)?.columns(channels.clone()),
-                        MatrixMut::new(sums, sums_len),
+                for block in 0..blocks {
+                    if block > 0 {
+                        std::mem::swap(&mut sums, &mut earlier);
+                    }
+                    let corner = [block / self.blocks[1], block % self.blocks[1]];
+                    let padding = [0, 1].map(|axis| band.padding[axis] - 3 * corner[axis] as isize);
+                    let mut target = MatrixMut::new(points, points_len);
+                    transform_image(
+                        isa,
+                        band.image,
+                        padding,
+                        &tiles,
+                        target.block(all.clone(), 0..POINTS * inputs),
                     );
-                    ukernel::gemm(
-                        rows.into(),
-                        weights,
-                        &Tail::default(),
-                        sums.block(all.clone(), point * outputs..(point + 1) * outputs),
-                    );
+                    for point in 0..POINTS {
+                        let rows = Matrix::new(points, points_len)
+                            .block(all.clone(), point * inputs..(point + 1) * inputs);
+                        let weights =
+                            band.weights.packed(block * POINTS + point)?.columns(band.channels.clone());
+                        let own = point * outputs..(point + 1) * outputs;
+                        let residual = (block > 0)
+                            .then(|| Matrix::new(earlier, sums_len).block(all.clone(), own.clone()));
+                        let tail = Tail { residual, ..Tail::default() };
+                        ukernel::gemm(
+                            rows.into(),
+                            weights,
+                            &tail,
+                            MatrixMut::new(sums, sums_len).block(all.clone(), own),
+                        );
+                    }
                 }
                 let sums = Matrix::new(sums, sums_len).block(all, 0..POINTS * outputs);
                 transform_sums(
-                    cpu.isa(),
+                    isa,
                     sums,
                     &Tiles { per_line, run },
                     band.width,

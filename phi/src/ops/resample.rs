@@ -167,7 +167,7 @@ pub struct GridSample {
 }
 
 impl GridSample {
-    fn position(&self, coordinate: f64, extent: usize) -> f64 {
+    pub(crate) fn position(&self, coordinate: f64, extent: usize) -> f64 {
         let (low, span) = if self.align_corners { (0.0, extent as f64 - 1.0) } else { (-0.5, extent as f64) };
         let distance = (coordinate + 1.0) / 2.0 * span;
         let position = match self.border {

@@ -122,13 +122,13 @@ proptest! {
     }
 
     #[test]
-    fn three_by_three_convolution(
+    fn convolution_of_three_by_three_blocks(
         [batch, height, width, inputs, outputs] in [1..3_usize, 1..14, 1..14, 16..36, 16..36],
-        sides in [[0..3_u32, 0..3], [0..3, 0..3]], epilogue in epilogue(),
+        sides in [[0..3_u32, 0..3], [0..3, 0..3]], size in select(&[[3, 3], [3, 3], [3, 6], [9, 3]]), epilogue in epilogue(),
     ) {
         let window = Window { stride: [1; 2], dilation: [1; 2], padding: Padding::Explicit(sides) };
         let op = |epilogue| Conv2d { window, groups: 1, layout: LAYOUT, epilogue };
-        product_agrees(op, epilogue, &[batch, height, width, inputs], &[outputs, inputs, 3, 3], inputs * 9)?;
+        product_agrees(op, epilogue, &[batch, height, width, inputs], &[outputs, inputs, size[0], size[1]], inputs * size[0] * size[1])?;
     }
 
     #[test]
@@ -260,6 +260,14 @@ proptest! {
     }
 
     #[test]
+    fn grid_sampling(
+        image in [1..3_usize, 1..4, 1..9, 1..9], [height, width] in [1..30_usize, 1..30], is_nearest: bool, align_corners: bool,
+        border in select(&[Border::Constant, Border::Reflect, Border::Replicate]),
+    ) {
+        agrees(GridSample { is_nearest, border, align_corners }, &[noise(&image, 1.0), noise(&[image[0], height, width, 2], 1.6)])?;
+    }
+
+    #[test]
     fn broadcasting(
         dims in dims(0..4), kept: [[bool; 3]; 2],
         op in select(&[Binary::Add, Binary::Subtract, Binary::Multiply, Binary::Divide, Binary::Maximum, Binary::Minimum]),
@@ -299,6 +307,7 @@ fn products_larger_than_the_caches() -> TestCaseResult {
     )?;
     product_agrees(conv, epilogue, &[1, 3, 5, 260], &[70, 260, 3, 3], 2340)?;
     product_agrees(conv, epilogue, &[1, 3, 5, 260], &[70, 260, 2, 4], 2080)?;
+    product_agrees(conv, epilogue, &[1, 2, 125, 48], &[44, 48, 9, 9], 3888)?;
     product_agrees(conv, epilogue, &[1, 61, 50, 16], &[17, 16, 3, 3], 144)?;
     product_agrees(conv, epilogue, &[1, 9, 10, 16], &[140, 16, 3, 3], 144)?;
     product_agrees(conv, epilogue, &[1, 90, 70, 17], &[3, 17, 3, 3], 153)

@@ -13,6 +13,7 @@
 mod binary;
 mod depthwise;
 mod enlarge;
+mod flush;
 mod gemm;
 mod isa;
 mod map;
@@ -31,6 +32,7 @@ pub mod winograd;
 pub use binary::{Arithmetic, Source, binary};
 pub use depthwise::{Image, Window, depthwise};
 pub use enlarge::add_enlarged;
+pub use flush::flush_negligible;
 pub use gemm::{Rows, gemm};
 pub use isa::Isa;
 pub use map::{Activation, map};

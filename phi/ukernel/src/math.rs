@@ -4,6 +4,10 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use crate::simd::Vector;
 
+/// Adding 1.5 * 2^23 rounds to an integer n and leaves it in the lowest bits. With 126 more, those
+/// are the exponent field of 2^(n - 1), which stays finite when n is 128.
+const ROUND: f32 = 12_582_912.0 + 126.0;
+
 /// Evaluates a polynomial whose coefficients start at the highest power.
 #[inline(always)]
 fn horner<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
@@ -18,9 +22,6 @@ fn horner<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 #[inline(always)]
 pub(crate) fn exp<V: Vector>(x: V) -> V {
     const LOWEST: f32 = -86.0;
-    // Adding 1.5 * 2^23 rounds to an integer n and leaves it in the lowest bits. With 126 more, those
-    // are the exponent field of 2^(n - 1), which stays finite when n is 128.
-    const ROUND: f32 = 12_582_912.0 + 126.0;
     // ln 2 in two parts, the first short enough for its product with n to be exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
@@ -46,15 +47,30 @@ pub(crate) fn tanh<V: Vector>(x: V) -> V {
     x.abs().if_less(V::splat(0.3), near, far)
 }
 
-/// `x * P(N(0, 1) < x)`, with the tail probability from Abramowitz and Stegun's formula 7.1.26.
+/// `x * P(N(0, 1) < x)`, to within 2e-7. Both polynomials are minimax fits.
 #[inline(always)]
 pub(crate) fn gelu<V: Vector>(x: V) -> V {
-    // The limit keeps an infinite input from meeting a zero tail.
-    let distance = V::splat(20.0).min(x.abs());
-    let t = V::splat(1.0) / distance.mul_add(V::splat(0.327_591_1 * FRAC_1_SQRT_2), V::splat(1.0));
-    let half_series = horner(t, [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8]);
-    let tail = half_series * t * exp(distance * distance * V::splat(-0.5));
-    V::splat(0.0).max(x) - distance * tail
+    // Further out, the tail cannot show beside 1.
+    const REACH: f32 = 6.0;
+    let distance = V::splat(REACH).min(x.abs());
+    let log2_tail = horner(
+        distance,
+        [
+            2.503_337_3e-5,
+            -6.991_597_5e-4,
+            7.853_795e-3,
+            -5.307_031_6e-2,
+            -0.459_014_05,
+            -1.151_128_8,
+            -0.999_999_5,
+        ],
+    );
+    let rounded = log2_tail + V::splat(ROUND);
+    let rest = log2_tail - (rounded - V::splat(ROUND));
+    let twice_power =
+        horner(rest, [2.655_297_4e-3, 1.935_109_3e-2, 0.111_014_27, 0.480_442_4, 1.386_293_9, 2.0]);
+    let factor = distance.if_less(V::splat(REACH), distance, V::splat(0.0)) * rounded.low_bits_as_exponent();
+    V::splat(0.0).max(x) - factor * twice_power
 }
 
 /// The tanh approximation of GELU, through `1 + tanh(u) = 2 * sigmoid(2u)`.

@@ -69,7 +69,7 @@ impl<'a> MatrixMut<'a> {
 
     /// The elements of a matrix that has no gaps between its rows.
     pub fn into_slice(self) -> &'a mut [f32] {
-        assert_eq!(self.columns, self.stride);
+        assert!(self.rows == 1 || self.columns == self.stride);
         // SAFETY: without gaps, the matrix owns this whole range.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) }
     }

@@ -49,6 +49,11 @@ impl Packing {
         Self { depth, ..self }
     }
 
+    /// The instruction set that it is for.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
     /// The first column of each panel, and its packing as a matrix of its own.
     pub fn panels(self) -> impl Iterator<Item = (usize, Self)> {
         let panel =

@@ -43,8 +43,9 @@ impl Tiles {
 }
 
 /// Fills a row of `points` for each tile: all channels at the first point, then at the second, and so on.
-/// The image has `padding` zeros above and to its left, and any number below and to its right.
-pub fn transform_image(isa: Isa, image: Image, padding: [usize; 2], tiles: &Tiles, points: MatrixMut) {
+/// The image has `padding` zeros above and to its left, and any number below and to its right. Negative padding
+/// crops it.
+pub fn transform_image(isa: Isa, image: Image, padding: [isize; 2], tiles: &Tiles, points: MatrixMut) {
     assert_eq!(image.data.len(), image.height * image.width * image.channels);
     assert_eq!(points.size(), [tiles.run.len(), POINTS * image.channels]);
     // SAFETY: the sizes agree, and every pixel is tested against the image.
@@ -98,7 +99,7 @@ macro_rules! six {
 
 struct ToPoints<'a> {
     image: Image<'a>,
-    padding: [usize; 2],
+    padding: [isize; 2],
     tiles: &'a Tiles,
     points: MatrixMut<'a>,
 }
@@ -109,7 +110,7 @@ impl Routine for ToPoints<'_> {
         let Image { height, width, channels, .. } = self.image;
         for (tile, corner) in self.tiles.corners().enumerate() {
             // Above or left of the image these wrap around, so that one comparison tests both borders.
-            let [top, left] = [0, 1].map(|axis| corner[axis].wrapping_sub(self.padding[axis]));
+            let [top, left] = [0, 1].map(|axis| corner[axis].wrapping_add_signed(-self.padding[axis]));
             let is_inside = top < height && top + 6 <= height && left < width && left + 6 <= width;
             let points = self.points.start.wrapping_add(tile * self.points.stride);
             for_each_vector::<V>(

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::Gemm;
-use crate::simd::{CACHE_LINE, Routine, Vector, for_each_vector, prefetch, prefetch_near};
+use crate::simd::{CACHE_LINE, Routine, Vector, for_each_vector, prefetch};
 
 /// The sums of a tile, in vectors. Fewer than the minimum would wait on the latency of a multiply-add.
 const WIDTHS: Range<usize> = 6..13;
@@ -178,14 +178,6 @@ impl<const PANELS: usize, const VECTORS: usize> Routine for Sized<'_, PANELS, VE
             for _ in 0..if ahead < limit { share } else { 0 } {
                 panels.iter().for_each(|panel| prefetch(panel.wrapping_add(ahead)));
                 ahead += CACHE_LINE;
-            }
-            if let Some(next) = starts.get(row + 1) {
-                for at in (0..slab_depth::<V>()).step_by(CACHE_LINE) {
-                    prefetch_near(next.wrapping_add(slab.offset + at));
-                }
-                for at in (0..PANELS * width).step_by(CACHE_LINE) {
-                    prefetch_near(out.wrapping_add((row + 1) * out_stride + at));
-                }
             }
             if let (Some(residual), true) = (tail.residual, finishes) {
                 for at in (0..PANELS * width).step_by(CACHE_LINE) {

@@ -116,18 +116,6 @@ pub(crate) fn prefetch(address: *const f32) {
     let _ = address;
 }
 
-/// Like [`prefetch`], into the first-level cache.
-#[inline(always)]
-pub(crate) fn prefetch_near(address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
-
 /// Calls `body(offset, mask)` for each vector of a run of `len` elements. The mask is a constant in the
 /// main loop, so that full vectors compile to plain loads and stores.
 #[inline(always)]
