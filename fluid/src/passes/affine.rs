@@ -1,6 +1,6 @@
 //! Folding biases, batch norms and scales into the product beside them.
 
-use phi::ops::{Binary, Conv2d, Epilogue, Padding, Scale};
+use phi::ops::{Binary, Conv2d, Epilogue, Padding, Scale, Unary};
 use phi::registry::require;
 use phi::{DType, DenseTensor};
 
@@ -9,6 +9,9 @@ use super::rewriter::{Outcome, Rewriter, Rule, op_of};
 use crate::ir::Node;
 
 pub(super) const RULES: &[Rule] = &[fold_scale, fold_constant_operand, fold_scale_ahead];
+
+/// A shift that is added after a sum costs precision, in proportion to its size beside the scale.
+const MAX_SHIFT: f64 = 16.0;
 
 fn fold_scale(graph: &mut Rewriter, node: &Node) -> Outcome {
     let Scale { scale, bias } = *op_of(node)?;
@@ -59,6 +62,11 @@ fn fold_scale_ahead(graph: &mut Rewriter, node: &Node) -> Outcome {
     require(op.epilogue == Epilogue::default(), "it has an epilogue")?;
     let (Scale { scale, bias }, source) = graph.source(node.inputs[0])?;
     graph.require_sole_use(node.inputs[0])?;
+    require(
+        matches!(graph.source(source.inputs[0])?.0, Unary::Relu | Unary::HardSwish),
+        "there are no zeros",
+    )?;
+    require(bias.abs() <= MAX_SHIFT * scale.abs(), "the sums could cancel")?;
     let filter = graph.constant(node.inputs[1]).ok_or("the filter is computed")?;
     require(filter.dtype() == DType::F32 && filter.numel() > 0, "the filter is empty or not float32")?;
     let (weights, outputs) = (filter.data::<f32>()?, filter.dims()[0]);

@@ -22,8 +22,8 @@ fn stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     let next = layer(graph, node)?;
     let source = graph[graph.producer(node.inputs[0]).ok_or("the image is not computed")?].clone();
     graph.require_sole_use(node.inputs[0])?;
-    let is_one_pixel = matches!(graph[node.inputs[0]].fact.shape.as_deref(), Some([_, Some(1), Some(1), _]));
-    require(!is_one_pixel, "a batch of pixels is better as one product")?;
+    let is_one_line = matches!(graph[node.inputs[0]].fact.shape.as_deref(), Some([_, Some(1), _, _]));
+    require(!is_one_line, "a single line cannot be cut into strips")?;
     let Stack(mut layers) = match source.op.downcast::<Stack>() {
         Some(stack) => stack.clone(),
         None => Stack(vec![layer(graph, &source)?]),

@@ -15,6 +15,13 @@ pub(super) fn check(dtype: DType) -> Result<()> {
     Ok(())
 }
 
+#[cfg(target_arch = "x86_64")]
+fn may_use_avx2() -> bool {
+    static ALLOWED: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| crate::cpu::CpuContext::detect().is_ok_and(|cpu| cpu.isa().lanes() >= 8));
+    *ALLOWED
+}
+
 fn zip<T: Pod>(sums: &mut [u8], terms: &[u8], combine: impl Fn(T, T) -> T) {
     // An empty slice need not be aligned.
     if terms.is_empty() {
@@ -22,7 +29,7 @@ fn zip<T: Pod>(sums: &mut [u8], terms: &[u8], combine: impl Fn(T, T) -> T) {
     }
     let (sums, terms): (&mut [T], &[T]) = (cast_slice_mut(sums), cast_slice(terms));
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
+    if may_use_avx2() {
         #[target_feature(enable = "avx2")]
         fn wide<T: Copy>(sums: &mut [T], terms: &[T], combine: impl Fn(T, T) -> T) {
             zip_elements(sums, terms, combine);

@@ -21,8 +21,8 @@ use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
 
 register!(Strips, "strips", layout(Layout::Nhwc));
 
-/// The elements in all bands together: a part of the second-level cache.
-const BANDS: usize = 64 << 10;
+/// The elements in all bands together. Only two are in use at a time, and short steps move more lines up.
+const BANDS: usize = 384 << 10;
 /// With fewer lines in a task, its seams cost more than an uneven share would.
 const MIN_TASK_LINES: usize = 24;
 

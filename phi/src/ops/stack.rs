@@ -88,10 +88,11 @@ impl Op for Stack {
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         let facts: Vec<_> = inputs.iter().map(|input| Fact::sized(input.dtype(), input.dims())).collect();
         let results = self.results(&Vec::from_iter(&facts)).unwrap_or_default();
-        let sizes =
+        let mut sizes =
             results.iter().map(|result| result.dims().unwrap_or_default().iter().product::<usize>() as f64);
         let each =
             self.layers().map(|(layer, own)| layer.op().multiply_adds(&[inputs[0], inputs[own.start]]));
-        sizes.clone().zip(each).map(|(size, each)| size * each).sum::<f64>() / sizes.last().unwrap_or(1.0)
+        sizes.clone().zip(each).map(|(size, each)| size * each).sum::<f64>()
+            / sizes.next_back().unwrap_or(1.0)
     }
 }

@@ -277,7 +277,8 @@ proptest! {
     }
 
     #[test]
-    fn rows(dims in dims(1..4), size in select(&[1.0, 100.0])) {
+    fn rows(dims in dims(0..3), len in 1..150_usize, size in select(&[1.0, 100.0])) {
+        let dims = [dims, vec![len]].concat();
         let (x, last) = (noise(&dims, size), &dims[dims.len() - 1..]);
         agrees(Softmax { axis: -1, log: false }, std::slice::from_ref(&x))?;
         agrees_within(1e-4, LayerNorm { axis: -1, epsilon: 1e-5, scale: true, shift: true }, &[x, noise(last, 1.0), noise(last, 2.0)], &[])?;

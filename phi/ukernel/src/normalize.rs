@@ -1,6 +1,6 @@
 //! Softmax and layer normalisation, a row at a time.
 
-use crate::simd::{Routine, Vector, for_each_vector};
+use crate::simd::{Bundle, Routine, Vector, for_each_vector};
 use crate::{Isa, math};
 
 /// Softmax of each row. Without a source it works in place.
@@ -37,6 +37,11 @@ impl Rowwise {
         Self { source: source.map_or(target.cast_const(), <[f32]>::as_ptr), target, rows, columns }
     }
 
+    /// Whether a pass over a row would wait on its one running sum.
+    fn is_long<V: Vector>(&self) -> bool {
+        self.columns >= 8 * V::LANES
+    }
+
     #[inline(always)]
     fn row(&self, index: usize) -> (*const f32, *mut f32) {
         (self.source.wrapping_add(index * self.columns), self.target.wrapping_add(index * self.columns))
@@ -60,6 +65,14 @@ struct Softmax(Rowwise);
 impl Routine for Softmax {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the rows.
+        unsafe { if self.0.is_long::<V>() { self.each_row::<Bundle<V, 2>>() } else { self.each_row::<V>() } }
+    }
+}
+
+impl Softmax {
+    #[inline(always)]
+    unsafe fn each_row<V: Vector>(&self) {
         let len = self.0.columns;
         for row in 0..self.0.rows {
             let (x, y) = self.0.row(row);
@@ -88,6 +101,16 @@ struct LayerNorm<'a> {
 impl Routine for LayerNorm<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the rows.
+        unsafe {
+            if self.rows.is_long::<V>() { self.each_row::<Bundle<V, 2>>() } else { self.each_row::<V>() }
+        }
+    }
+}
+
+impl LayerNorm<'_> {
+    #[inline(always)]
+    unsafe fn each_row<V: Vector>(&self) {
         let (len, scale, shift) = (self.rows.columns, self.scale.as_ptr(), self.shift.as_ptr());
         for row in 0..self.rows.rows {
             let (x, y) = self.rows.row(row);

@@ -3,6 +3,9 @@
 use crate::Isa;
 use crate::simd::{Routine, Vector, for_each_vector};
 
+/// The pixels whose taps stay in the first-level cache while the channels pass by.
+const RUN: usize = 8;
+
 /// Adds one line of the convolution to `out`, which has pixels of `channels`.
 ///
 /// `lines` are those of the small image under each filter row, unless it falls on the padding. Their pixels have the
@@ -31,19 +34,21 @@ impl Routine for AddTaps<'_> {
         let count = rows.iter_mut().zip(present).map(|(slot, start)| *slot = start).count();
         // SAFETY: the caller vouches for these rows.
         unsafe {
-            match (count, self.scale) {
-                (3, 2) => self.add::<V>(&rows, 2),
-                (3, scale) => self.add::<V>(&rows, scale),
-                (_, scale) => self.add::<V>(&rows[..count], scale),
+            for first in (0..self.width).step_by(RUN) {
+                match (count, self.scale) {
+                    (3, 2) => self.add::<V>(&rows, first, 2),
+                    (3, scale) => self.add::<V>(&rows, first, scale),
+                    (_, scale) => self.add::<V>(&rows[..count], first, scale),
+                }
             }
         }
     }
 }
 
 impl AddTaps<'_> {
-    /// `rows` point at the first tap of each filter row that meets the image.
+    /// Takes a run of pixels. `rows` point at the first tap of each filter row that meets the image.
     #[inline(always)]
-    unsafe fn add<V: Vector>(&self, rows: &[*const f32], scale: usize) {
+    unsafe fn add<V: Vector>(&self, rows: &[*const f32], first: usize, scale: usize) {
         let Self { width, channels, out, .. } = *self;
         for_each_vector::<V>(
             channels,
@@ -59,14 +64,15 @@ impl AddTaps<'_> {
                         sum
                     }};
                 }
-                let (mut left_before, mut right, mut at) = (V::splat(0.0), column!(0, 2), out.add(channel));
+                let mut left_before = if first > 0 { column!(first - 1, 0) } else { V::splat(0.0) };
+                let (mut right, mut at) = (column!(first, 2), out.add(first * scale * channels + channel));
                 macro_rules! add {
                     ($sum:expr) => {
                         lanes.store(at, lanes.load(at) + $sum);
                         at = at.wrapping_add(channels);
                     };
                 }
-                for x in 0..width {
+                for x in first..width.min(first + RUN) {
                     let (left, middle) = (column!(x, 0), column!(x, 1));
                     let right_after = if x + 1 < width { column!(x + 1, 2) } else { V::splat(0.0) };
                     // Only the first and the last pixel of a square see its neighbours.

@@ -139,6 +139,16 @@ proptest! {
     }
 
     #[test]
+    fn scale_after_an_activation(size in select(&[1_usize, 3]), bias in select(&[0.25, -40.0])) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, 4, 5]);
+        let x = t.apply(Unary::Relu, &[x]);
+        let x = t.apply(Scale { scale: -0.5, bias }, &[x]);
+        let y = t.convolve(x, Some(4), size, 1);
+        if size == 1 && bias > 0.0 { t.check(y, &[], &["scale("])? } else { t.check(y, &["scale("], &[])? }
+    }
+
+    #[test]
     fn attention([tokens, heads, channels] in [1..9_usize, 1..4, 1..9], scaling in 0..3, is_masked: bool, turns_keys: bool) {
         let t = &mut Traced::default();
         let x = t.input(&[2, tokens, 5]);
