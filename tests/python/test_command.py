@@ -102,7 +102,7 @@ def test_bench_makes_up_inputs(command):
     detector = FIXTURES / "paddle3-pir/detector"
     assert "--shape" in command("bench", detector, status=1)
     report = command("bench", detector, "--shape", "image=1,3,8,8", "--runs", "3", "--threads", "1")
-    assert all(words in report for words in ("3 runs on cpu", "p99", "GFLOP/s", "depthwise"))
+    assert all(words in report for words in ("3 runs on cpu", "p99", "GFLOP/s", "strips"))
 
 
 def test_devices_honours_the_cap(command):
