@@ -347,6 +347,21 @@ fn zeros_are_not_skipped_past_what_is_not_finite() -> TestCaseResult {
 }
 
 #[test]
+fn tiny_weights_are_flushed_only_beside_ordinary_ones() -> TestCaseResult {
+    let op: Arc<dyn Op> = Arc::new(MatMul::default());
+    for (other, want) in [(1.0, 0.0), (1e-25, 1e-25)] {
+        let inputs = [
+            DenseTensor::from_slice(&[1, 2], &[1.0_f32, 0.0])?,
+            DenseTensor::from_slice(&[2, 1], &[1e-25_f32, other])?,
+        ];
+        for (isa, got) in tuned(&op, &inputs.each_ref(), &[1]) {
+            prop_assert_eq!(got, [want], "on {}", isa);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn vector_maths_is_accurate_over_the_whole_range() -> TestCaseResult {
     let sweep = (-4000..4000)
         .map(|step| step as f32 / 200.0)

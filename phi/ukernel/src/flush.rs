@@ -24,21 +24,25 @@ impl Routine for Flush {
     unsafe fn run<V: Vector>(&self) {
         const ORDINARY: f32 = 1e-8;
         const NEGLIGIBLE: f32 = 1e-20;
-        let (start, len, zero) = (self.weights.cast::<f32>(), self.weights.len(), Bundle::<V, 4>::splat(0.0));
-        let (mut largest, mut probe) = (zero, zero);
+        let (start, len, zero) = (self.weights.cast::<f32>(), self.weights.len(), Bundle::<V, 2>::splat(0.0));
+        let (mut largest, mut largest_negligible, mut probe) = (zero, zero, zero);
         // SAFETY: `lanes` stay inside the weights.
         unsafe {
             for_each_vector(
                 len,
                 #[inline(always)]
                 |at, lanes| {
-                    let weights: Bundle<V, 4> = lanes.load(start.add(at));
+                    let weights: Bundle<V, 2> = lanes.load(start.add(at));
                     // Zero times anything that is not finite is NaN.
-                    (largest, probe) = (largest.max(weights.abs()), zero.mul_add(weights, probe));
+                    probe = zero.mul_add(weights, probe);
+                    let size = weights.abs();
+                    largest = largest.max(size);
+                    largest_negligible =
+                        largest_negligible.max(size.if_less(Vector::splat(NEGLIGIBLE), size, zero));
                 },
             );
             *self.is_finite = probe.sum_lanes() == 0.0;
-            if largest.max_lanes() > ORDINARY {
+            if largest.max_lanes() > ORDINARY && largest_negligible.max_lanes() > 0.0 {
                 for_each_vector::<V>(
                     len,
                     #[inline(always)]

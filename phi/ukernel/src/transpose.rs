@@ -1,6 +1,6 @@
 //! Matrix transposition.
 
-use crate::simd::{Routine, Vector};
+use crate::simd::{Routine, Vector, prefetch};
 use crate::{Isa, Matrix, MatrixMut};
 
 /// Writes the transpose of `source`. Bits are preserved, so it serves any 4-byte type.
@@ -49,30 +49,33 @@ impl Transpose<'_> {
     #[inline(always)]
     unsafe fn in_blocks(&self) {
         const STRIP: usize = 16;
-        let Self { source, target } = self;
+        // Copies, which the compiler knows that no store can change.
+        let (source, start, stride) = (self.source, self.target.start, self.target.stride);
         let from =
             |row: usize, column: usize| source.data.as_ptr().wrapping_add(row * source.stride + column);
-        let to = |row: usize, column: usize| target.start.wrapping_add(column * target.stride + row);
-        for strip in (0..source.columns).step_by(STRIP) {
-            let strip_end = source.columns.min(strip + STRIP);
-            for row in (0..source.rows).step_by(4) {
-                for column in (strip..strip_end).step_by(4) {
-                    let (height, width) = (4.min(source.rows - row), 4.min(strip_end - column));
-                    // SAFETY: the `height` x `width` block is inside both views.
-                    unsafe {
-                        if height == 4 && width == 4 {
-                            let block = [0, 1, 2, 3].map(|i| Vector::load(from(row + i, column)));
-                            for (i, line) in wide::f32x4::transpose(block).into_iter().enumerate() {
-                                line.store(to(row, column + i));
-                            }
-                        } else {
-                            for r in row..row + height {
-                                for c in column..column + width {
-                                    *to(r, c) = *from(r, c);
-                                }
-                            }
-                        }
+        let to = |row: usize, column: usize| start.wrapping_add(column * stride + row);
+        // SAFETY: every block and element is inside both views.
+        unsafe {
+            let block = |row: usize, column: usize| {
+                let lines = [0, 1, 2, 3].map(|i| Vector::load(from(row + i, column)));
+                for (i, line) in wide::f32x4::transpose(lines).into_iter().enumerate() {
+                    line.store(to(row, column + i));
+                }
+            };
+            let [rows, columns] = [source.rows, source.columns].map(|extent| extent - extent % 4);
+            for strip in (0..columns).step_by(STRIP) {
+                for row in (0..rows).step_by(4) {
+                    // There are more rows than the processor follows on its own.
+                    (0..4).for_each(|i| prefetch(from(row + i, strip + 4 * STRIP)));
+                    match columns - strip {
+                        STRIP.. => (0..STRIP / 4).for_each(|i| block(row, strip + 4 * i)),
+                        left => (0..left / 4).for_each(|i| block(row, strip + 4 * i)),
                     }
+                }
+            }
+            for column in 0..source.columns {
+                for row in if column < columns { rows } else { 0 }..source.rows {
+                    *to(row, column) = *from(row, column);
                 }
             }
         }
