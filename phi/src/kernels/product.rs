@@ -82,7 +82,8 @@ pub(super) struct Lines {
     pub footprint: usize,
 }
 
-/// The rows and columns of one task. Threads share out the larger operand and all read the smaller one.
+/// The rows and columns of one task. Threads share out the rows, which keeps them in one cache from layer to
+/// layer, unless there are too few to repay reading all of larger weights.
 pub(super) fn block_size(cpu: &CpuContext, lines: &Lines, packing: &Packing) -> [usize; 2] {
     let [depth, columns] = packing.size();
     let rows = lines.count * lines.rows_per_line;
@@ -90,10 +91,13 @@ pub(super) fn block_size(cpu: &CpuContext, lines: &Lines, packing: &Packing) -> 
     let cached_lines = (BLOCK / lines.footprint).max(MIN_BLOCK_ROWS.div_ceil(lines.rows_per_line));
     let mut down = lines.count.div_ceil(cached_lines);
     let (panels, mut across) = (columns.div_ceil(packing.panel_width()), 1);
-    if down < tasks && depth * columns > lines.count * lines.footprint && panels >= cpu.threads() {
+    let has_larger_weights = depth * columns > lines.count * lines.footprint;
+    let rounds = rows / (MIN_BLOCK_ROWS / 2 * cpu.threads());
+    if down < tasks && has_larger_weights && rounds == 0 && panels >= cpu.threads() {
         across =
             tasks.div_ceil(down).min((panels / (MIN_BLOCK_PANELS * cpu.threads())).max(1) * cpu.threads());
     } else if tasks > 1 {
+        let tasks = if has_larger_weights { tasks.min(rounds * cpu.threads()) } else { tasks };
         down = down.max(tasks).next_multiple_of(cpu.threads());
     }
     [lines.count.div_ceil(down) * lines.rows_per_line, panels.div_ceil(across) * packing.panel_width()]
