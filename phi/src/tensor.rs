@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dtype::with_element;
-use crate::memory::{Allocation, Allocator, HostAllocator};
+use crate::memory::{Allocation, Allocator, ForWeights, HostAllocator};
 use crate::shape::{Dims, MAX_RANK, PerAxis, byte_size};
 use crate::{DType, Element, Place, Result, Scalar};
 
@@ -33,6 +33,11 @@ impl DenseTensor {
     /// A host tensor of zeros.
     pub fn zeros(dtype: DType, dims: &[usize]) -> Result<Self> {
         Self::allocate(HostAllocator::global(), dtype, dims)
+    }
+
+    /// A host tensor of zeros that is about to be filled with weights.
+    pub fn for_weights(dtype: DType, dims: &[usize]) -> Result<Self> {
+        Self::allocate(Arc::new(ForWeights), dtype, dims)
     }
 
     /// A host tensor with a copy of the elements.

@@ -5,7 +5,7 @@ use build_support::Tool;
 
 use crate::shell::{Run, cargo};
 
-const QUICK: [&str; 3] = ["--", "--skip", "larger_than_the_caches"];
+const QUICK: [&str; 3] = ["--", "--skip", "larger_than_the_cache"];
 
 pub fn test() -> Result<()> {
     let find = |tool: Tool| tool.find().map(|path| path.display().to_string()).map_err(Error::msg);

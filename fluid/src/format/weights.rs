@@ -201,7 +201,7 @@ impl<R: Read + Seek> Stream<R> {
             return Err(mismatch(format!("{name:?} should be {declared}, but the file has {found}")));
         }
         self.claim(shape::byte_size(found.dtype, &dims)? as u64, name)?;
-        let mut tensor = DenseTensor::zeros(found.dtype, &dims)?;
+        let mut tensor = DenseTensor::for_weights(found.dtype, &dims)?;
         self.file.read_exact(tensor.bytes_mut()?)?;
         tensor.with_lod(lod)
     }

@@ -41,7 +41,7 @@ impl Weights {
         mut fill: impl FnMut(usize, usize, Packing, &mut [f32]),
     ) -> Result<Self> {
         let (mut storage, mut is_finite) =
-            (DenseTensor::zeros(DType::F32, &[count, packing.storage_len()])?, true);
+            (DenseTensor::for_weights(DType::F32, &[count, packing.storage_len()])?, true);
         for (first, panel) in packing.panels() {
             for (index, matrix) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
                 let out = &mut matrix[first * packing.size()[0]..][..panel.storage_len()];

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock};
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 
 use super::{ALIGNMENT, Allocation, Allocator, Counters, Stats};
 use crate::scope::{Budget, Charge};
@@ -26,21 +26,47 @@ impl HostAllocator {
     }
 }
 
+/// The host's allocator, for blocks that are filled at once while a model loads.
+///
+/// Their pages are ordinary ones, mapped in one call. A virtual machine often has to fetch huge pages back from its
+/// host, which takes three times as long, and weights are read in order, so they gain little from them.
+pub struct ForWeights;
+
+impl Allocator for ForWeights {
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
+        HostAllocator::global()
+            .obtain(bytes, if bytes >= HUGE_PAGE { Backing::populated } else { Backing::heap })
+    }
+
+    fn stats(&self) -> Stats {
+        HostAllocator::global().stats()
+    }
+}
+
 impl Allocator for HostAllocator {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
+        self.obtain(bytes, if bytes >= HUGE_PAGE { Backing::map } else { Backing::heap })
+    }
+
+    fn stats(&self) -> Stats {
+        self.counters.read()
+    }
+}
+
+impl HostAllocator {
+    fn obtain(
+        self: Arc<Self>,
+        bytes: usize,
+        source: fn(usize) -> Option<(NonNull<u8>, Backing)>,
+    ) -> Result<Allocation> {
         let _charge = Budget::charge(bytes)?;
-        let found = if bytes >= HUGE_PAGE { Backing::map(bytes) } else { Backing::heap(bytes) };
         let (start, backing) =
-            found.ok_or_else(|| error!(ResourceExhausted, "cannot allocate {bytes} bytes on cpu"))?;
+            source(bytes).ok_or_else(|| error!(ResourceExhausted, "cannot allocate {bytes} bytes on cpu"))?;
         self.counters.record_allocation(bytes);
         // SAFETY: the block is zeroed, nobody else has it, and `Block` frees it.
         Ok(unsafe {
             Allocation::new(start, bytes, Place::Cpu, true, Block { backing, bytes, home: self, _charge })
         })
-    }
-
-    fn stats(&self) -> Stats {
-        self.counters.read()
     }
 }
 
@@ -56,6 +82,11 @@ impl Backing {
         // SAFETY: the layout is not empty.
         let base = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) })?;
         Some((align(base, ALIGNMENT), Self::Heap(base, layout)))
+    }
+
+    fn populated(bytes: usize) -> Option<(NonNull<u8>, Self)> {
+        let mut pages = MmapOptions::new().len(bytes).populate().map_anon().ok()?;
+        Some((NonNull::new(pages.as_mut_ptr())?, Self::Mapping { _pages: pages }))
     }
 
     fn map(bytes: usize) -> Option<(NonNull<u8>, Self)> {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub use caching::CachingAllocator;
 #[cfg(target_os = "linux")]
 pub(crate) use caching::Loan;
-pub use host::HostAllocator;
+pub use host::{ForWeights, HostAllocator};
 pub use recycler::Recycler;
 
 use crate::device::Usage;
