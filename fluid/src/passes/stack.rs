@@ -1,6 +1,6 @@
 //! Joining light convolutions, whose time would otherwise go into moving the images between them.
 
-use phi::ops::{Conv2d, Conv2dTranspose, Layer, Padding, Stack};
+use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding};
 use phi::registry::{Decline, require};
 use phi::{DType, Layout};
 
@@ -17,6 +17,8 @@ const MAX_STEM_CHANNELS: usize = 8;
 const MAX_SEAM: u64 = 2;
 /// Those add up, so a stack has no more layers with a window than this.
 const MAX_WINDOWS: usize = 4;
+/// A longer stack saves little more, and its kernel recurses once for each layer.
+const MAX_LAYERS: usize = 12;
 
 fn stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     let next = layer(graph, node)?;
@@ -24,17 +26,18 @@ fn stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     graph.require_sole_use(node.inputs[0])?;
     let is_one_line = matches!(graph[node.inputs[0]].fact.shape.as_deref(), Some([_, Some(1), _, _]));
     require(!is_one_line, "a single line cannot be cut into strips")?;
-    let Stack(mut layers) = match source.op.downcast::<Stack>() {
+    let ConvStack(mut layers) = match source.op.downcast::<ConvStack>() {
         Some(stack) => stack.clone(),
-        None => Stack(vec![layer(graph, &source)?]),
+        None => ConvStack(vec![layer(graph, &source)?]),
     };
     require(layers.iter().all(|layer| !layer.epilogue().residual), "a residual comes between them")?;
+    require(layers.len() < MAX_LAYERS, "the stack is full")?;
     if let Layer::Conv(op) = &next {
         require(matches!(layers[0], Layer::Conv(_)), "it would cut across tiles")?;
         require(is_shallow(op, filter_size(graph, node)?), "it reads too far, or could refuse its image")?;
     }
     layers.push(next);
-    let (stack, inputs) = (Stack(layers), [&source.inputs[..], &node.inputs[1..]].concat());
+    let (stack, inputs) = (ConvStack(layers), [&source.inputs[..], &node.inputs[1..]].concat());
     let filters: Vec<_> = stack.layers().filter_map(|(_, own)| graph.constant(inputs[own.start])).collect();
     require(
         filters.iter().map(|filter| filter.numel()).sum::<usize>() <= MAX_WEIGHTS,

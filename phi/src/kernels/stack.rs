@@ -15,7 +15,7 @@ use super::strip::images;
 use super::tiling::Tiling;
 use super::{dims4, units};
 use crate::cpu::{Isa, MOVE_COST, with_scratch};
-use crate::ops::{Layer, Stack};
+use crate::ops::{ConvStack, Layer};
 use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
 
@@ -27,19 +27,20 @@ const BANDS: usize = 384 << 10;
 const MIN_TASK_LINES: usize = 24;
 
 struct Strips {
-    op: Stack,
+    op: ConvStack,
     kernels: Vec<Box<dyn ByLines>>,
 }
 
 impl Prepare for Strips {
-    type Op = Stack;
+    type Op = ConvStack;
 
-    fn prepare(op: &Stack, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &ConvStack, site: &Site) -> Result<Self, Decline> {
         let (_, inner) = op.0.split_last().ok_or("it has no layers")?;
         require(inner.iter().all(|layer| !layer.epilogue().residual), "an inner layer has a residual")?;
         let image = Fact::new(DType::F32, [None; 4]);
         let kernels = op.layers().map(|(layer, own)| {
-            let site = Site { inputs: &Stack::operands(&image, &site.inputs[own]), context: site.context };
+            let site =
+                Site { inputs: &ConvStack::operands(&image, &site.inputs[own]), context: site.context };
             match layer {
                 Layer::Conv(op) if op.groups > 1 => boxed::<Depthwise>(op, &site),
                 Layer::Conv(op) => boxed::<DenseConv>(op, &site),
@@ -65,7 +66,7 @@ impl Kernel for Strips {
     ) -> Result<()> {
         let (mut stages, mut image, mut last_operands) = (Vec::new(), inputs[0].hollow(), 0..0);
         for ((layer, own), kernel) in self.op.layers().zip(&self.kernels) {
-            let operands = Stack::operands(&image, &inputs[own.clone()]);
+            let operands = ConvStack::operands(&image, &inputs[own.clone()]);
             let (geometry, tail) =
                 (Geometry::of(layer, &operands)?, kernel.finish().tail(inputs[own.clone()].get(1))?);
             drop(operands);
@@ -78,7 +79,7 @@ impl Kernel for Strips {
         let cpu = cpu.with_tasks_up_to(batch.max(batch * height / MIN_TASK_LINES));
         let work = crate::Op::multiply_adds(&self.op, inputs) as usize + MOVE_COST * stages.len();
 
-        let operands = Stack::operands(inputs[0], &inputs[last_operands]);
+        let operands = ConvStack::operands(inputs[0], &inputs[last_operands]);
         last.kernel.finish().around(&operands, image.dims(), &mut outputs[0], |tail, out| {
             cpu.split_planes(out, [height, width * channels], work, |index, lines, out| {
                 with_scratch(band_lens(&stages, step).sum(), |mut scratch| {

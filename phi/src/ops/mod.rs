@@ -79,7 +79,7 @@ pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
 pub use resample::{DeformedPatches, Filter, GridSample, Resample};
 pub use search::{NonZero, SearchSorted, Unique};
 pub use sort::{Running, Scan, Sort};
-pub use stack::{Layer, Stack};
+pub use stack::{ConvStack, Layer};
 pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
 pub use upsampled::{AddEnlarged, Pyramid};

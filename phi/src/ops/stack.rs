@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, Shapes, evaluate, floats, one};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
-/// A channels-last convolution in a [`Stack`].
+/// A channels-last convolution in a [`ConvStack`].
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Layer {
@@ -33,9 +33,9 @@ impl Layer {
 
 /// Layers that each take the result of the one before. Operands: the image, then the others of each layer in turn.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stack(pub Vec<Layer>);
+pub struct ConvStack(pub Vec<Layer>);
 
-impl Stack {
+impl ConvStack {
     /// Each layer, with the operands that follow its image.
     pub fn layers(&self) -> impl Iterator<Item = (&Layer, Range<usize>)> {
         self.0.iter().scan(1, |next, layer| {
@@ -62,7 +62,7 @@ impl Stack {
     }
 }
 
-impl Op for Stack {
+impl Op for ConvStack {
     fn name(&self) -> &'static str {
         "conv2d_stack"
     }

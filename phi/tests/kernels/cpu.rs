@@ -105,7 +105,7 @@ fn stack_agrees(
         constants.push(inputs.len());
         inputs.extend(own.into_iter().skip(1));
     }
-    agrees_within(2e-5, Stack(layers), &inputs, &constants)
+    agrees_within(2e-5, ConvStack(layers), &inputs, &constants)
 }
 
 proptest! {

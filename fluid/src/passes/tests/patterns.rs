@@ -192,3 +192,14 @@ fn half_precision_products_are_widened() -> TestCaseResult {
     }
     Ok(())
 }
+
+#[test]
+fn a_long_chain_of_light_layers_is_cut_into_stacks() -> TestCaseResult {
+    let t = &mut Traced::default();
+    let mut x = t.input(&[1, 1, 2, 2]);
+    for _ in 0..5000 {
+        x = t.convolve(x, Some(1), 1, 1);
+        x = t.apply(Unary::Sigmoid, &[x]);
+    }
+    t.check(x, &["conv2d_stack"], &[])
+}

@@ -10,6 +10,7 @@ impl Vector for f32x4 {
     const LANES: usize = 4;
     // NEON has 32 registers and FMA. SSE2 has 16, and a product needs one of its own.
     const TILE_ROWS: &[usize] = if cfg!(target_arch = "aarch64") { &[8, 8, 8] } else { &[8, 5] };
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
     type Mask = usize;
 
     #[inline(never)]
