@@ -24,7 +24,7 @@ const MIN_CHANNELS: usize = 16;
 const MAX_WEIGHTS: usize = 3 << 19;
 /// A larger filter than this waits for memory unless its image has [`MIN_TILES`].
 const SMALL_WEIGHTS: usize = 160 << 10;
-const MIN_TILES: usize = 32;
+const MIN_TILES: usize = 16;
 /// The elements of points and sums in a run of tiles: a part of the second-level cache.
 const RUN: usize = 72 << 10;
 /// Keeps the rows of a product out of each other's cache sets.
