@@ -8,7 +8,7 @@ use crate::executor::Executor;
 use crate::format::weights;
 use crate::ir::Graph;
 use crate::lower::Target;
-use crate::model::{Source, without_panics};
+use crate::model::{ModelFile, without_panics};
 use crate::{Options, TensorSpec, passes};
 
 const LOWERED: &str = "lowered";
@@ -60,7 +60,7 @@ pub struct OpReport {
 /// It fails with a list of all the unsupported operators, if there are any.
 pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
     without_panics(|| {
-        let (target, source) = (options.target()?, Source::read(path.as_ref())?);
+        let (target, source) = (options.target()?, ModelFile::read(path.as_ref())?);
         let (weights, weights_error) = match source.weights(options) {
             Ok(weights) => (weights, None),
             Err(error) if options.params.is_some() => return Err(error),
@@ -90,18 +90,19 @@ pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> 
 fn reports(executor: &Executor) -> Vec<OpReport> {
     let mut reports = Vec::new();
     for step in executor.steps() {
-        let declined = step.choice.declined.last().filter(|_| step.choice.is_reference());
+        let declined = step.choice.refusals.last().filter(|_| step.choice.info.is_reference());
         let (place, stream) = executor.location(step);
         reports.push(OpReport {
             name: step.op.name().to_owned(),
             origin: step.origin.to_string(),
             place: place.clone(),
-            kernel: if step.op.is_view() && !step.op.has_effects() { "view" } else { step.choice.name }
+            kernel: if step.op.is_view() && !step.op.has_effects() { "view" } else { step.choice.info.name }
                 .to_owned(),
             stream: stream.map(str::to_owned),
             is_fallback: step.origin.fallback.is_some(),
-            reason: (step.origin.fallback.as_deref().map(str::to_owned))
-                .or(declined.map(|(kernel, reason)| format!("the {kernel} kernel declined: {reason}"))),
+            reason: (step.origin.fallback.as_deref().map(str::to_owned)).or(declined.map(
+                |phi::registry::Refusal { kernel, reason }| format!("the {kernel} kernel declined: {reason}"),
+            )),
         });
         reports.extend(step.blocks.iter().flat_map(self::reports));
     }

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use phi::device::Priority;
+use phi::kernel::PrepareContext;
 use phi::ops::{Role, Side, Transfer};
-use phi::registry::{self, Choice, Site};
+use phi::registry::{self, SelectedKernel};
 use phi::{Context, DType, DenseTensor, DeviceContext, Op, Place, Result};
 use smallvec::SmallVec;
 
@@ -54,7 +55,7 @@ impl Operand {
 
 pub(crate) struct Step {
     pub op: Arc<dyn Op>,
-    pub choice: Arc<Choice>,
+    pub choice: Arc<SelectedKernel>,
     pub lane: Lane,
     /// What its kernel runs, if it is a loop or a branch.
     pub blocks: Arc<[Executor]>,
@@ -171,8 +172,8 @@ impl Lowering<'_> {
             let is_on_device =
                 node.device_kernel.is_some() && op.role(index) == Role::Data && !op.reads_anywhere();
             inputs.push(match self.operand(value)? {
-                Operand::Constant(tensor) if choice.kernel.absorbs(index) => {
-                    Operand::Constant(tensor.hollow())
+                Operand::Constant(tensor) if choice.kernel.is_prepacked(index) => {
+                    Operand::Constant(tensor.without_data())
                 }
                 Operand::Constant(tensor) if is_on_device => Operand::Constant(self.upload(value, &tensor)?),
                 other => other,
@@ -193,13 +194,17 @@ impl Lowering<'_> {
         })
     }
 
-    fn host_kernel(&self, node: &Node) -> Result<Choice> {
-        let context = &DeviceContext::host(*self.target.context.cpu());
-        let choice = registry::choose(&node.op, &Site { inputs: &self.graph.facts(&node.inputs), context })?;
-        Ok(if self.target.optimize || !choice.is_replaceable() {
+    fn host_kernel(&self, node: &Node) -> Result<SelectedKernel> {
+        let context = &DeviceContext::host(self.target.context.cpu().clone());
+        let choice = registry::select(
+            &node.op,
+            &PrepareContext { inputs: &self.graph.facts(&node.inputs), device: context },
+            phi::Precision::Exact,
+        )?;
+        Ok(if self.target.optimize || !choice.info.is_replaceable() {
             choice
         } else {
-            Choice::reference(node.op.clone())
+            SelectedKernel::reference(node.op.clone())
         })
     }
 

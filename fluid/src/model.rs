@@ -17,7 +17,7 @@ use crate::ir::Graph;
 use crate::lower::{Target, compile};
 use crate::parameters::{Parameters, Stored};
 use crate::signature::Signature;
-use crate::translator::{Ends, Input, Wanted};
+use crate::translator::{GraphIo, Input, Wanted};
 use crate::{Options, Profile, Tensor, TensorSpec, translator};
 
 /// A program with its weights, optimised and ready to run.
@@ -35,7 +35,7 @@ impl Model {
     /// Loads the model whose program file, folder or export prefix is `path`, in either of Paddle's formats.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::build(options, || {
-            let source = Source::read(path.as_ref())?;
+            let source = ModelFile::read(path.as_ref())?;
             let path = source.weights_path(options)?;
             let stamp = weights::stamp(&source.program, &path);
             let weights = weights::read(&source.program, &path)?;
@@ -57,7 +57,7 @@ impl Model {
     /// ```
     pub fn from_bytes(program: &[u8], params: &[u8], options: &Options) -> Result<Self> {
         Self::build(options, || {
-            let source = Source::new(Program::parse(program)?, "the program".into())?;
+            let source = ModelFile::new(Program::parse(program)?, "the program".into())?;
             let weights = weights::decode(&source.program, params)?;
             Ok((source, weights, None))
         })
@@ -66,7 +66,7 @@ impl Model {
     /// `read` also tells where the weights can be found again, if anywhere.
     fn build(
         options: &Options,
-        read: impl FnOnce() -> Result<(Source, Weights, Option<Stored>)>,
+        read: impl FnOnce() -> Result<(ModelFile, Weights, Option<Stored>)>,
     ) -> Result<Self> {
         let budget = options.memory_limit.map(Budget::new);
         guarded(budget.as_ref(), || {
@@ -196,12 +196,12 @@ impl fmt::Debug for Model {
 }
 
 /// A program whose operators are all supported, and the steps from there to an executor.
-pub(crate) struct Source {
+pub(crate) struct ModelFile {
     pub file: PathBuf,
     pub program: Program,
 }
 
-impl Source {
+impl ModelFile {
     pub fn read(path: &Path) -> Result<Self> {
         let file = find_program(path)?;
         Self::new(Program::read(&file)?, file)
@@ -223,7 +223,7 @@ impl Source {
 
     /// Also tells which parameters the program updates. They become the graph's last inputs and outputs.
     pub fn translate(&self, weights: &Weights) -> Result<(Graph, Signature, Vec<VariableId>)> {
-        let mut ends = self.blame(Ends::declared(&self.program))?;
+        let mut ends = self.blame(GraphIo::declared(&self.program))?;
         let (mut graph, updated) = self.blame(translator::translate(&self.program, weights, &ends))?;
         let signature = Signature::new(&self.program, &graph);
         for (variable, tensor) in weights.iter().filter(|(id, _)| updated.contains(id)) {

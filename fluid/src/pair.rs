@@ -10,7 +10,7 @@ use crate::executor::{Executor, Request};
 use crate::format::{Program, VariableId};
 use crate::lower::{Target, compile};
 use crate::model::without_panics;
-use crate::translator::{self, Ends, Input, Wanted};
+use crate::translator::{self, GraphIo, Input, Wanted};
 use crate::{Options, Tensor};
 
 /// Tensors by name.
@@ -150,7 +150,7 @@ impl ProgramPair {
         let (graph, _) = translator::translate(
             program,
             &Vec::new(),
-            &Ends { inputs: key.inputs.iter().map(input).collect(), outputs },
+            &GraphIo { inputs: key.inputs.iter().map(input).collect(), outputs },
         )?;
         let (ir, outputs) = (graph.to_string(), graph.outputs.iter().map(|(name, _)| name.clone()).collect());
         Ok(cache

@@ -37,6 +37,8 @@ pub struct Span {
     pub start: Duration,
     /// How long it took.
     pub duration: Duration,
+    /// The part of that time in which it had no work for some of the call's threads. It is 0 on an accelerator.
+    pub serial_duration: Duration,
     /// Twice the multiply-adds of a convolution or matrix product by its definition; otherwise 0.
     pub flops: f64,
 }

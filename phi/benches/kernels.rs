@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput};
 use phi::cpu::{CpuContext, Isa};
+use phi::kernel::PrepareContext;
 use phi::ops::*;
-use phi::registry::{Site, choose};
+use phi::registry::select;
 use phi::{DType, DenseTensor, DeviceContext, Fact, Layout, Result, Scalar};
 
 /// With `weights`, the second operand is a constant.
@@ -38,10 +39,11 @@ fn measure(
     ));
     for isa in Isa::available() {
         let context = DeviceContext::host(CpuContext::new(isa, 1));
-        let kernel = choose(&op, &Site { inputs: &facts, context: &context })?.kernel;
-        kernel.run(&context, &inputs, &mut outputs)?;
+        let kernel =
+            select(&op, &PrepareContext { inputs: &facts, device: &context }, phi::Precision::Exact)?;
+        kernel.run_once(&context, &inputs, &mut outputs)?;
         group.bench_function(isa.name(), |bencher| {
-            bencher.iter(|| kernel.run(&context, &inputs, &mut outputs))
+            bencher.iter(|| kernel.run_once(&context, &inputs, &mut outputs))
         });
     }
     group.finish();

@@ -19,10 +19,11 @@ mod dtype;
 mod error;
 #[cfg(any(feature = "cuda", feature = "xpu"))]
 mod foreign;
-mod kernels;
+pub mod kernel;
 pub mod memory;
 pub mod ops;
 mod place;
+mod precision;
 pub mod registry;
 pub mod scope;
 pub mod shape;
@@ -31,6 +32,7 @@ pub mod share;
 mod status;
 mod strided;
 mod tensor;
+mod universal;
 #[cfg(feature = "xpu")]
 mod xpu;
 
@@ -40,6 +42,7 @@ pub use dtype::{Bool, DType, Element, Scalar};
 pub use error::{Context, Error, ErrorKind, Printable, Result};
 pub use ops::Op;
 pub use place::Place;
+pub use precision::Precision;
 pub use shape::{Fact, Layout};
 pub use status::Status;
 pub use tensor::{DenseTensor, Lod};

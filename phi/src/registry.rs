@@ -1,131 +1,72 @@
-//! Kernels, and how one is chosen for an operator.
+//! The list of all kernels, and how one is selected for an operator.
 //!
-//! Tuned kernels register with `inventory` under (operator, backend, layout, dtype). On the CPU every
-//! operator also has its reference kernel, which serves whatever the tuned ones decline. A plugin's kernels
-//! are known only once it has loaded, so its driver is asked for them.
+//! Kernels register with `inventory` under an operator and a backend, and state the layout, the element types and
+//! the precision that they serve. On the CPU every operator also has its reference kernel, which takes whatever the
+//! tuned ones decline. A plugin's kernels are known only once it has loaded, so they come from a [`KernelProvider`].
 
 use std::any::{Any, TypeId};
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use crate::{Backend, DType, DenseTensor, DeviceContext, Error, Fact, Layout, Op, Result};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
+use crate::ops::Role;
+use crate::{Backend, DType, DenseTensor, DeviceContext, Layout, Op, Precision, Result};
 
-/// A prepared kernel. It may be run by several threads at once, on operands of any extents.
-pub trait Kernel: Send + Sync {
-    /// Fills `outputs`, which have the shapes that the operator's rule gave and are not all empty.
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()>;
-
-    /// Whether it keeps its own copy of this constant operand, so that only its shape is still needed.
-    fn absorbs(&self, _operand: usize) -> bool {
-        false
-    }
-
-    /// Whether it replaces `outputs`, which then come without contents, with tensors of its own.
-    fn allocates_results(&self) -> bool {
-        false
-    }
-
-    /// Whether the result may be written over this operand, if they have the same shape.
-    fn may_overwrite(&self, _operand: usize) -> bool {
-        false
-    }
-}
-
-/// A kernel that can be registered.
-pub trait Prepare: Kernel + Sized + 'static {
-    /// The operator that it computes.
-    type Op: Op;
-
-    /// Does once whatever does not depend on a call, such as packing weights.
-    fn prepare(op: &Self::Op, site: &Site) -> Result<Self, Decline>;
-}
-
-/// What is known where an operator stands in a program.
-pub struct Site<'a> {
-    /// The operands.
-    pub inputs: &'a [&'a Fact],
-    /// Where the kernel will run.
-    pub context: &'a DeviceContext,
-}
-
-impl Site<'_> {
-    /// An operand that is constant and not empty.
-    pub fn constant(&self, operand: usize) -> Option<&DenseTensor> {
-        self.inputs[operand].value.as_ref().filter(|value| value.numel() > 0)
-    }
-}
-
-/// Why a kernel was not prepared.
-#[derive(Debug)]
-pub enum Decline {
-    /// It does not cover this case; another may.
-    Unsuited(&'static str),
-    /// Preparing failed, as when memory ran out.
-    Failed(Error),
-}
-
-impl From<&'static str> for Decline {
-    fn from(reason: &'static str) -> Self {
-        Self::Unsuited(reason)
-    }
-}
-
-impl From<Error> for Decline {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// Declines unless the condition holds.
-pub fn require(condition: bool, otherwise: &'static str) -> Result<(), Decline> {
-    if condition { Ok(()) } else { Err(otherwise.into()) }
-}
-
-type Constructor = fn(&dyn Op, &Site) -> Result<Box<dyn Kernel>, Decline>;
+type Constructor = fn(&dyn Op, &PrepareContext) -> Result<Arc<dyn Kernel>, Decline>;
 
 /// An entry of the registry.
 pub struct KernelDef {
     name: &'static str,
     op: TypeId,
-    op_name: fn() -> &'static str,
+    op_path: fn() -> &'static str,
     backend: Backend,
     layout: Option<Layout>,
     dtypes: &'static [DType],
+    operand_dtypes: &'static [(usize, &'static [DType])],
+    precision: Precision,
     rank: u8,
     needs_device: bool,
+    supports: fn(&dyn Op, &PrepareContext) -> Result<(), Decline>,
     prepare: Constructor,
 }
 
 inventory::collect!(KernelDef);
 
 impl KernelDef {
-    /// A kernel for any layout, whose first operand has one of `dtypes`.
+    /// An exact kernel for any layout. Each of its data operands must have one of `dtypes`.
     pub const fn new<K: Prepare>(name: &'static str, backend: Backend, dtypes: &'static [DType]) -> Self {
-        let prepare: Constructor = |op, site| {
-            let op = (op as &dyn Any).downcast_ref().ok_or("it is for another operator")?;
-            Ok(Box::new(K::prepare(op, site)?))
-        };
         Self {
             name,
             op: TypeId::of::<K::Op>(),
-            op_name: std::any::type_name::<K::Op>,
+            op_path: std::any::type_name::<K::Op>,
             backend,
             layout: None,
             dtypes,
+            operand_dtypes: &[],
+            precision: Precision::Exact,
             rank: 0,
             needs_device: false,
-            prepare,
+            supports: |op, context| K::supports(own_op::<K>(op)?, context),
+            prepare: |op, context| Ok(Arc::new(K::prepare(own_op::<K>(op)?, context)?)),
         }
     }
 
     /// Restricts it to one layout.
     pub const fn layout(mut self, layout: Layout) -> Self {
         self.layout = Some(layout);
+        self
+    }
+
+    /// Gives some operands, by their index, other types than the rest: indices, say, or integer weights.
+    pub const fn operand_dtypes(mut self, operand_dtypes: &'static [(usize, &'static [DType])]) -> Self {
+        self.operand_dtypes = operand_dtypes;
+        self
+    }
+
+    /// Offers it only to nodes that were assigned this precision.
+    pub const fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
         self
     }
 
@@ -141,21 +82,53 @@ impl KernelDef {
         self
     }
 
-    fn try_prepare(&self, op: &dyn Op, site: &Site) -> Result<Box<dyn Kernel>, Decline> {
+    fn dtypes_of(&self, operand: usize) -> &'static [DType] {
+        let special = self.operand_dtypes.iter().find(|&&(index, _)| index == operand);
+        special.map_or(self.dtypes, |&(_, dtypes)| dtypes)
+    }
+
+    fn check(&self, op: &dyn Op, context: &PrepareContext) -> Result<(), Decline> {
         require(self.layout.is_none() || self.layout == op.layout(), "it needs another layout")?;
-        let covered = site.inputs.first().is_none_or(|first| self.dtypes.contains(&first.dtype));
-        require(covered, "it does not cover this element type")?;
-        (self.prepare)(op, site)
+        for (operand, input) in context.inputs.iter().enumerate() {
+            if op.role(operand) == Role::Data {
+                require(
+                    self.dtypes_of(operand).contains(&input.dtype),
+                    "it does not cover this element type",
+                )?;
+            }
+        }
+        (self.supports)(op, context)
     }
 }
 
-/// `inventory` has no defined order, so each list is sorted.
+fn own_op<K: Prepare>(op: &dyn Op) -> Result<&K::Op, Decline> {
+    Ok(op.downcast().ok_or("it is for another operator")?)
+}
+
+/// A source of kernels that are known only at run time. It gives nothing unless the context's device is its own.
+///
+/// It is also asked whether an operator is supported, so making an offer must be cheap.
+pub struct KernelProvider(pub fn(&dyn Op, &PrepareContext) -> Option<Offer>);
+
+inventory::collect!(KernelProvider);
+
+/// The answer of a [`KernelProvider`] that knows the operator.
+pub struct Offer {
+    /// The name of the kernel.
+    pub name: &'static str,
+    /// The kernel, or why it does not cover the case.
+    pub kernel: Result<Arc<dyn Kernel>, Decline>,
+}
+
+/// The kernels of each operator and backend. `inventory` has no defined order, so each list is sorted by rank.
 static REGISTRY: LazyLock<HashMap<(TypeId, Backend), Vec<&KernelDef>>> = LazyLock::new(|| {
     let mut registry = HashMap::<_, Vec<&KernelDef>>::new();
     for def in inventory::iter::<KernelDef> {
         registry.entry((def.op, def.backend.clone())).or_default().push(def);
     }
-    registry.values_mut().for_each(|defs| defs.sort_by_key(|def| std::cmp::Reverse(def.rank)));
+    for defs in registry.values_mut() {
+        defs.sort_by_key(|def| Reverse(def.rank));
+    }
     registry
 });
 
@@ -164,106 +137,195 @@ pub fn kernel_count() -> usize {
     REGISTRY.values().map(Vec::len).sum()
 }
 
-/// Each registered kernel as its backend, the type of its operator, its name and its element types.
-pub fn catalogue() -> impl Iterator<Item = (Backend, &'static str, &'static str, &'static [DType])> {
+/// A registered kernel, as the documentation lists it.
+pub struct CatalogueEntry {
+    /// The backend that it belongs to.
+    pub backend: Backend,
+    /// The name of its operator's type.
+    pub op: &'static str,
+    /// Its own name.
+    pub name: &'static str,
+    /// The element types that it computes on.
+    pub dtypes: &'static [DType],
+}
+
+/// Every registered kernel, in no particular order.
+pub fn catalogue() -> impl Iterator<Item = CatalogueEntry> {
     REGISTRY.values().flatten().map(|def| {
-        let path = (def.op_name)();
-        (def.backend.clone(), path.rsplit("::").next().unwrap_or(path), def.name, def.dtypes)
+        let path = (def.op_path)();
+        let op = path.rsplit("::").next().unwrap_or(path);
+        CatalogueEntry { backend: def.backend.clone(), op, name: def.name, dtypes: def.dtypes }
     })
 }
 
-fn registered(
-    op: TypeId,
-    backend: Backend,
-    context: &DeviceContext,
-) -> impl Iterator<Item = &'static KernelDef> {
-    let defs = REGISTRY.get(&(op, backend)).into_iter().flatten().copied();
-    defs.filter(|def| !def.needs_device || context.device().is_some())
+/// The kernels that a place has registered for an operator, in the order that they are asked.
+fn registered(op: TypeId, device: &DeviceContext) -> impl Iterator<Item = &'static KernelDef> {
+    let backends = Backend::serving(device.place()).into_iter().chain([Backend::Any]);
+    let defs = backends.filter_map(move |backend| REGISTRY.get(&(op, backend))).flatten().copied();
+    defs.filter(|def| !def.needs_device || device.device().is_some())
 }
 
-/// Whether one of a place's own backends has registered a kernel for an operator.
-pub fn offers<T: Op>(context: &DeviceContext) -> bool {
-    let mut backends = Backend::serving(context.place()).into_iter();
-    backends.any(|backend| registered(TypeId::of::<T>(), backend, context).next().is_some())
+fn type_of(op: &dyn Op) -> TypeId {
+    (op as &dyn Any).type_id()
 }
 
-const REFERENCE: &str = "reference";
+/// Whether a place has registered a kernel for the operator `T` on elements of this type.
+pub fn has_kernel<T: Op>(device: &DeviceContext, dtype: DType) -> bool {
+    registered(TypeId::of::<T>(), device).any(|def| def.dtypes.contains(&dtype))
+}
 
-/// A kernel, and how it came to be chosen.
-pub struct Choice {
-    /// The prepared kernel.
-    pub kernel: Box<dyn Kernel>,
+/// The layout that a place's best kernel for an operator and element type needs, if it needs one.
+pub fn preferred_layout(op: &dyn Op, device: &DeviceContext, dtype: DType) -> Option<Layout> {
+    registered(type_of(op), device).find(|def| def.dtypes.contains(&dtype))?.layout
+}
+
+/// A kernel that was asked and did not take the case.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    /// The name of the kernel.
+    pub kernel: &'static str,
+    /// Its reason.
+    pub reason: &'static str,
+}
+
+/// Which kernel takes a case.
+#[derive(Clone, Debug)]
+pub struct KernelInfo {
     /// Its name in the registry, or `reference`.
     pub name: &'static str,
     /// The backend that it belongs to.
     pub backend: Backend,
-    /// The kernels that were asked before it, with their reasons.
-    pub declined: Declined,
+    /// The precision that it computes in.
+    pub precision: Precision,
 }
 
-impl Choice {
-    /// The operator's reference kernel.
-    pub fn reference(op: Arc<dyn Op>) -> Self {
-        Self { kernel: Box::new(Reference(op)), name: REFERENCE, backend: Backend::Cpu, declined: Vec::new() }
-    }
+impl KernelInfo {
+    const REFERENCE: Self = Self { name: "reference", backend: Backend::Cpu, precision: Precision::Exact };
 
-    /// Whether the host could do its job instead. A copy or a wait is about the place itself.
+    /// Whether the host could do its job instead. It cannot copy to an accelerator, or wait for one.
     pub fn is_replaceable(&self) -> bool {
         self.backend != Backend::Any
     }
 
-    /// Whether no tuned kernel took the operator.
+    /// Whether it is the operator's reference kernel.
     pub fn is_reference(&self) -> bool {
-        self.name == REFERENCE
+        self.name == Self::REFERENCE.name
     }
 }
 
-/// A kernel's name, and the outcome of preparing it.
-pub type Offer = (&'static str, Result<Box<dyn Kernel>, Decline>);
+/// The first kernel that took a case, if any did, and those that refused before it.
+pub struct Search<T> {
+    /// The kernel, with what was made of it.
+    pub found: Option<(KernelInfo, T)>,
+    /// The kernels that were asked in vain.
+    pub refusals: Vec<Refusal>,
+}
 
-/// The kernels that were asked, each with its reason for declining.
-pub type Declined = Vec<(&'static str, &'static str)>;
+impl<T> Search<T> {
+    /// Takes down a kernel's answer. Only a failure is an error.
+    fn record(&mut self, info: KernelInfo, answer: Result<T, Decline>) -> Result<()> {
+        match answer {
+            Ok(made) => self.found = Some((info, made)),
+            Err(Decline::Unsuited(reason)) => self.refusals.push(Refusal { kernel: info.name, reason }),
+            Err(Decline::Failed(error)) => return Err(error),
+        }
+        Ok(())
+    }
+}
 
-/// Prepares the best kernel that the site's own place has, trying each of its backends in turn.
-pub fn find(op: &Arc<dyn Op>, site: &Site) -> Result<Result<Choice, Declined>> {
-    let (id, mut declined) = ((&**op as &dyn Any).type_id(), Declined::new());
-    for backend in Backend::serving(site.context.place()) {
-        let defs = [backend.clone(), Backend::Any]
-            .into_iter()
-            .flat_map(|backend| registered(id, backend, site.context));
-        let registered = defs.map(|def| (def.backend.clone(), def.name, def.try_prepare(&**op, site)));
-        let offered = site.context.device().and_then(|device| device.driver().kernel(op, site));
-        for (backend, name, outcome) in
-            registered.chain(offered.map(|(name, outcome)| (backend.clone(), name, outcome)))
-        {
-            match outcome {
-                Ok(kernel) => return Ok(Ok(Choice { kernel, name, backend, declined })),
-                Err(Decline::Unsuited(reason)) => declined.push((name, reason)),
-                Err(Decline::Failed(error)) => return Err(error),
-            }
+/// Asks the registered kernels and then the providers, until one takes the case.
+fn search<T>(
+    op: &dyn Op,
+    context: &PrepareContext,
+    precision: Precision,
+    from_def: impl Fn(&KernelDef) -> Result<T, Decline>,
+    from_offer: impl Fn(Arc<dyn Kernel>) -> T,
+) -> Result<Search<T>> {
+    let mut search = Search { found: None, refusals: Vec::new() };
+    for def in registered(type_of(op), context.device) {
+        if def.precision != Precision::Exact && def.precision != precision {
+            continue;
+        }
+        let info = KernelInfo { name: def.name, backend: def.backend.clone(), precision: def.precision };
+        search.record(info, def.check(op, context).and_then(|()| from_def(def)))?;
+        if search.found.is_some() {
+            return Ok(search);
         }
     }
-    Ok(Err(declined))
+    let mut providers = inventory::iter::<KernelProvider>.into_iter();
+    if let Some(offer) = providers.find_map(|provider| provider.0(op, context)) {
+        let backend = Backend::from(context.device.place());
+        let info = KernelInfo { name: offer.name, backend, precision: Precision::Exact };
+        search.record(info, offer.kernel.map(from_offer))?;
+    }
+    Ok(search)
 }
 
-/// Like [`find`] for a site on the host, where the reference kernel is the last resort.
-pub fn choose(op: &Arc<dyn Op>, site: &Site) -> Result<Choice> {
-    Ok(find(op, site)?.unwrap_or_else(|declined| Choice { declined, ..Choice::reference(op.clone()) }))
+/// Looks for a kernel that the context's place has for a case, but prepares none. Reference kernels do not count.
+pub fn supports(op: &dyn Op, context: &PrepareContext, precision: Precision) -> Result<Search<()>> {
+    search(op, context, precision, |_| Ok(()), drop)
 }
 
+/// Prepares the best kernel that the context's place has for a case. On the CPU that may be the reference kernel.
+pub fn select(op: &Arc<dyn Op>, context: &PrepareContext, precision: Precision) -> Result<SelectedKernel> {
+    let prepare = |def: &KernelDef| (def.prepare)(&**op, context);
+    let Search { found, refusals } = search(&**op, context, precision, prepare, |kernel| kernel)?;
+    if let Some((info, kernel)) = found {
+        return Ok(SelectedKernel { kernel, info, refusals });
+    }
+    let place = context.device.place();
+    enforce!(!place.is_accelerator(), Unimplemented, "{place} has no kernel for {}: {refusals:?}", op.name());
+    Ok(SelectedKernel { refusals, ..SelectedKernel::reference(op.clone()) })
+}
+
+/// A prepared kernel, and how it came to be selected.
+pub struct SelectedKernel {
+    /// The kernel.
+    pub kernel: Arc<dyn Kernel>,
+    /// Which one it is.
+    pub info: KernelInfo,
+    /// The kernels that were asked before it.
+    pub refusals: Vec<Refusal>,
+}
+
+impl SelectedKernel {
+    /// The operator's reference kernel.
+    pub fn reference(op: Arc<dyn Op>) -> Self {
+        Self { kernel: Arc::new(Reference(op)), info: KernelInfo::REFERENCE, refusals: Vec::new() }
+    }
+
+    /// Specialises the kernel to these tensors and runs it, for a caller that keeps no plans.
+    pub fn run_once(
+        &self,
+        device: &DeviceContext,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+    ) -> Result<()> {
+        let launch = self.kernel.clone().specialise(&SpecialiseContext { inputs, outputs, device })?;
+        launch.run(device, inputs, outputs)
+    }
+}
+
+/// An operator's own plain implementation, as a kernel.
 struct Reference(Arc<dyn Op>);
 
 impl Kernel for Reference {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn allocates_results(&self) -> bool {
+        self.0.decides_shapes()
+    }
+}
+
+impl Launch for Reference {
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         if self.0.decides_shapes() {
             // No plan has applied the shape rule, which also checks the operands.
             self.0.allocate_results(inputs)?;
         }
         self.0.reference(inputs, outputs)
-    }
-
-    fn allocates_results(&self) -> bool {
-        self.0.decides_shapes()
     }
 }
 

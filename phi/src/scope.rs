@@ -47,7 +47,7 @@ pub struct Budget {
 }
 
 /// Bytes of a budget, which come back when this is dropped.
-pub(crate) struct Charge(Arc<Budget>, usize);
+pub struct Charge(Arc<Budget>, usize);
 
 impl Budget {
     /// A budget of which nothing is used.
@@ -62,8 +62,14 @@ impl Budget {
         work()
     }
 
-    pub(crate) fn charge(bytes: usize) -> Result<Option<Charge>> {
-        let Ok(Some(budget)) = BUDGET.try_with(|budget| budget.borrow().clone()) else { return Ok(None) };
+    /// The budget that this thread's allocations are charged to.
+    pub fn current() -> Option<Arc<Self>> {
+        BUDGET.try_with(|budget| budget.borrow().clone()).ok().flatten()
+    }
+
+    /// Charges bytes to the current budget, if there is one, until the result is dropped.
+    pub fn charge(bytes: usize) -> Result<Option<Charge>> {
+        let Some(budget) = Self::current() else { return Ok(None) };
         let limit = budget.limit;
         match budget
             .used

@@ -223,3 +223,9 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Shape> {
 pub fn around(dims: &[usize], axis: usize) -> [usize; 3] {
     [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
 }
+
+/// Where an axis of a channels-first image is in its channels-last form. It is `None` if there is no such axis.
+pub(crate) fn channels_last_axis(channels_first_axis: i64) -> Option<i64> {
+    let index = axis(channels_first_axis, 4).ok()?;
+    Some([0, 3, 1, 2][index])
+}

@@ -20,8 +20,6 @@ pub struct DenseTensor {
     /// Absent once the contents were given up, as when a kernel has packed its own copy.
     holder: Option<Arc<Allocation>>,
     offset: usize,
-    /// Whether a memory plan, and not sole ownership, is what allows writing.
-    planned: bool,
 }
 
 impl DenseTensor {
@@ -70,26 +68,12 @@ impl DenseTensor {
     /// A tensor without contents, for an operand of which only the shape is read.
     pub fn shape_only(dtype: DType, dims: &[usize]) -> Result<Self> {
         byte_size(dtype, dims)?;
-        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: None, offset: 0, planned: false })
+        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: None, offset: 0 })
     }
 
     /// A tensor at the start of a block.
     pub fn over(block: Allocation, dtype: DType, dims: &[usize]) -> Result<Self> {
-        Self::within(Arc::new(block), 0, dtype, dims, false)
-    }
-
-    /// A tensor in a part of an arena, writable although the arena is shared.
-    ///
-    /// # Safety
-    /// While this tensor or a clone of it lends out its bytes, no tensor that overlaps it may lend its own
-    /// for writing, and the other way round.
-    pub unsafe fn planned(
-        arena: Arc<Allocation>,
-        offset: usize,
-        dtype: DType,
-        dims: &[usize],
-    ) -> Result<Self> {
-        Self::within(arena, offset, dtype, dims, true)
+        Self::within(Arc::new(block), 0, dtype, dims)
     }
 
     pub(crate) fn within(
@@ -97,13 +81,12 @@ impl DenseTensor {
         offset: usize,
         dtype: DType,
         dims: &[usize],
-        planned: bool,
     ) -> Result<Self> {
         let end = offset.saturating_add(byte_size(dtype, dims)?);
         enforce_le!(end, holder.size(), OutOfRange, "a tensor ends outside its block of memory");
         let aligned = (holder.start().addr().get() + offset).is_multiple_of(dtype.size());
         enforce!(aligned, InvalidArgument, "the memory is not aligned for {dtype}");
-        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: Some(holder), offset, planned })
+        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: Some(holder), offset })
     }
 
     /// The element type.
@@ -166,15 +149,20 @@ impl DenseTensor {
         enforce_le!(byte_size(dtype, dims)?, self.byte_len(), OutOfRange, "a part is larger than its tensor");
         let holder =
             self.holder.clone().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))?;
-        Self::within(holder, self.offset, dtype, dims, false)
+        Self::within(holder, self.offset, dtype, dims)
     }
 
     /// The type and extents without the contents.
-    pub fn hollow(&self) -> Self {
+    pub fn without_data(&self) -> Self {
         Self { holder: None, ..self.clone() }
     }
 
-    /// Whether both start at the same address, as the operand and result of an in-place kernel do.
+    /// Whether it has contents, and not only a type and extents.
+    pub fn has_data(&self) -> bool {
+        self.holder.is_some()
+    }
+
+    /// Whether both start at the same address of one block.
     pub fn aliases(&self, other: &Self) -> bool {
         let same_holder =
             self.holder.as_ref().zip(other.holder.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
@@ -183,9 +171,8 @@ impl DenseTensor {
 
     /// Whether [`Self::bytes_mut`] is allowed.
     pub fn is_writable(&mut self) -> bool {
-        let planned = self.planned;
         self.holder.as_mut().is_some_and(|holder| {
-            holder.is_writable() && (planned || holder.is_shared() || Arc::get_mut(holder).is_some())
+            holder.is_writable() && (holder.is_shared() || Arc::get_mut(holder).is_some())
         })
     }
 
@@ -218,7 +205,7 @@ impl DenseTensor {
     /// The bytes of a host tensor that nothing else holds.
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         enforce!(self.is_writable(), PreconditionNotMet, "the tensor is shared or read-only");
-        // SAFETY: `within` checked the range, and access is exclusive by ownership or by plan.
+        // SAFETY: `within` checked the range, and access is exclusive by ownership.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.host_address()?, self.byte_len()) })
     }
 

@@ -7,8 +7,10 @@ use crate::table::{row, table};
 
 pub(crate) fn execute() -> Result<String> {
     let pool = ContextPool::global();
-    let (cpu, all) =
-        (*pool.get(&Place::Cpu)?.cpu(), Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>());
+    let (cpu, all) = (
+        pool.get(&Place::Cpu)?.cpu().clone(),
+        Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>(),
+    );
     let describe = |place: &Place| match pool.get(place).map(|context| context.device()) {
         Ok(None) => format!("{} threads, using {} (of {})", cpu.threads(), cpu.isa(), all.join(", ")),
         Ok(Some(device)) => device.description(),

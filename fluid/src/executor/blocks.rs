@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use phi::registry::{Choice, Kernel};
+use phi::kernel::{Kernel, Launch, SpecialiseContext};
+use phi::registry::SelectedKernel;
 use phi::{Backend, DenseTensor, DeviceContext, Place, Result, enforce_eq};
 
 use super::{Executor, Request};
@@ -10,12 +11,30 @@ use super::{Executor, Request};
 pub(crate) struct Blocks(Arc<[Executor]>);
 
 impl Blocks {
-    pub fn kernel(blocks: Arc<[Executor]>) -> Choice {
-        Choice { kernel: Box::new(Self(blocks)), name: "blocks", backend: Backend::Any, declined: Vec::new() }
+    pub fn kernel(blocks: Arc<[Executor]>) -> SelectedKernel {
+        SelectedKernel {
+            kernel: Arc::new(Self(blocks)),
+            info: phi::registry::KernelInfo {
+                name: "blocks",
+                backend: Backend::Any,
+                precision: phi::Precision::Exact,
+            },
+            refusals: Vec::new(),
+        }
     }
 }
 
 impl Kernel for Blocks {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn allocates_results(&self) -> bool {
+        true
+    }
+}
+
+impl Launch for Blocks {
     /// See [`Control`](crate::ir::Control) for the operands. Values stay wherever a block leaves them.
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let run = |block: &Executor, arguments: &[DenseTensor]| {
@@ -36,10 +55,6 @@ impl Kernel for Blocks {
         }
         outputs.clone_from_slice(&arguments[..outputs.len()]);
         Ok(())
-    }
-
-    fn allocates_results(&self) -> bool {
-        true
     }
 }
 

@@ -51,7 +51,12 @@ impl<'a> Call<'a> {
             for (span, moments) in call.spans.into_iter().flatten() {
                 let [start, end] =
                     moments.map(|moment| moment.get().unwrap_or(profile.start) - profile.start);
-                profile.spans.push(Span { start, duration: end.saturating_sub(start), ..span });
+                profile.spans.push(Span {
+                    start,
+                    duration: end.saturating_sub(start),
+                    serial_duration: end.saturating_sub(start).saturating_sub(span.serial_duration),
+                    ..span
+                });
             }
         }
         let outputs = executor
@@ -84,7 +89,7 @@ impl<'a> Call<'a> {
             outcome
                 .context(|| format!("in {}", step.origin))
                 .map_err(|error| Failure::Direct(error, Some(index)))?;
-            schedule.spent[index].iter().for_each(|&slot| self.slots[slot] = self.slots[slot].hollow());
+            schedule.spent[index].iter().for_each(|&slot| self.slots[slot] = self.slots[slot].without_data());
         }
         Ok(())
     }
@@ -109,7 +114,18 @@ impl<'a> Call<'a> {
                     let arena = lane.arena.clone().ok_or_else(|| error!(Fatal, "the lane has no arena"))?;
                     // SAFETY: only this lane of this call has the arena. The plan lets two tensors overlap
                     // only if one is dead, or if the kernel has declared that it handles the overlap.
-                    unsafe { DenseTensor::planned(arena, *offset, dtype, dims)? }
+                    let part = unsafe {
+                        phi::memory::Allocation::part(arena, *offset, phi::shape::byte_size(dtype, dims)?)?
+                    };
+                    let result = DenseTensor::over(part, dtype, dims)?;
+                    for (operand, role) in step.reads() {
+                        if role == phi::ops::Role::Data
+                            && self.slots[operand].address().ok() == result.address().ok()
+                        {
+                            self.slots[operand] = self.slots[operand].without_data();
+                        }
+                    }
+                    result
                 }
             };
             self.slots.push(tensor);
@@ -142,10 +158,13 @@ impl<'a> Call<'a> {
         let start = self.spans.is_some().then(now).transpose()?;
         let (earlier, outputs) = self.slots.split_at_mut(step.outputs.start);
         let inputs = step.operands(earlier);
-        let outcome = step.choice.kernel.run(context, &inputs, outputs);
+        let mut run = || step.choice.run_once(context, &inputs, outputs);
+        let (outcome, parallel) =
+            if start.is_some() { phi::cpu::measure_parallel_time(run) } else { (run(), Default::default()) };
         if let Some((spans, start)) = self.spans.as_mut().zip(start) {
             let moments = [start, now()?];
-            spans.push((span(self.executor, index, &inputs, outputs), moments));
+            let serial_duration = if step.lane == HOST { parallel } else { std::time::Duration::MAX };
+            spans.push((Span { serial_duration, ..span(self.executor, index, &inputs, outputs) }, moments));
         }
         drop(inputs);
         // A tensor outside the arenas is dropped after its last launch, when its work may not have begun.
@@ -165,7 +184,7 @@ fn span(executor: &Executor, index: usize, inputs: &[&DenseTensor], outputs: &[D
     Span {
         index,
         name: step.op.name().to_owned(),
-        kernel: step.choice.name.to_owned(),
+        kernel: step.choice.info.name.to_owned(),
         origin: step.origin.to_string(),
         place: place.clone(),
         stream: stream.map(str::to_owned),
@@ -173,6 +192,7 @@ fn span(executor: &Executor, index: usize, inputs: &[&DenseTensor], outputs: &[D
         output_shapes: outputs.iter().map(|output| output.dims().to_vec()).collect(),
         start: Default::default(),
         duration: Default::default(),
+        serial_duration: Default::default(),
         flops: 2.0 * step.op.multiply_adds(inputs) * outputs.first().map_or(0, DenseTensor::numel) as f64,
     }
 }

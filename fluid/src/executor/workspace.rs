@@ -31,7 +31,8 @@ pub(super) struct LaneState {
 
 impl Workspace {
     pub fn new(executor: &Executor) -> Result<Self> {
-        let (host, allocator) = (DeviceContext::host(*executor.context.cpu()), executor.recycler.clone());
+        let (host, allocator) =
+            (DeviceContext::host(executor.context.cpu().with_own_scratch()), executor.recycler.clone());
         let mut lanes = vec![LaneState { context: host, allocator, arena: None }];
         for stream in &executor.program.streams {
             let Some(device) = executor.context.device() else {

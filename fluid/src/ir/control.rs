@@ -81,6 +81,21 @@ impl Op for Control {
     }
 }
 
+/// A loop or a branch has effects, so it is never merged with another, and equals only itself.
+impl PartialEq for Control {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Control {}
+
+impl std::hash::Hash for Control {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.blocks.len().hash(state);
+    }
+}
+
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Control")

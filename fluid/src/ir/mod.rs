@@ -21,7 +21,7 @@ pub(crate) use control::Control;
 pub(crate) use fold::fold;
 use phi::device::Priority;
 use phi::ops::PerResult;
-use phi::registry::Choice;
+use phi::registry::SelectedKernel;
 use phi::{DenseTensor, Fact, Op, Place, Result};
 use smallvec::SmallVec;
 
@@ -55,7 +55,7 @@ pub(crate) struct Node {
     pub outputs: PerResult<ValueId>,
     pub origin: Origin,
     /// Present once the node has been placed on the accelerator. From then on no pass changes it.
-    pub device_kernel: Option<Arc<Choice>>,
+    pub device_kernel: Option<Arc<SelectedKernel>>,
 }
 
 /// The operator in the user's file that a node comes from, and what else a rewritten node inherits.

@@ -61,7 +61,7 @@ impl fmt::Display for Graph {
             )?;
             match (&node.device_kernel, &node.origin.fallback) {
                 (Some(choice), _) if !node.op.is_view() => {
-                    writeln!(f, "  // {} kernel {}", choice.backend, choice.name)?
+                    writeln!(f, "  // {} kernel {}", choice.info.backend, choice.info.name)?
                 }
                 (None, Some(reason)) => writeln!(f, "  // {reason}")?,
                 _ => writeln!(f)?,

@@ -1,7 +1,7 @@
 //! Folding biases, batch norms and scales into the product beside them.
 
+use phi::kernel::require;
 use phi::ops::{Binary, Conv2d, Epilogue, Padding, Scale, Unary};
-use phi::registry::require;
 use phi::{DType, DenseTensor};
 
 use super::product::Product;

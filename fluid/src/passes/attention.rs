@@ -1,7 +1,7 @@
 //! Recognising attention, and taking in the transposes and projections around it.
 
+use phi::kernel::{Decline, require};
 use phi::ops::{Attention, Binary, Concat, MatMul, Reshape, Scale, Softmax, Transpose, evaluate};
-use phi::registry::{Decline, require};
 use phi::{DType, DenseTensor, Op};
 
 use super::product::Product;

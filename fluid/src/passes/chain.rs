@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use phi::kernel::PrepareContext;
 use phi::ops::Chain;
-use phi::registry::{self, Site};
+use phi::registry;
 use phi::{Op, Result};
 
 use crate::ir::{Graph, NodeId, Operands, PerValue, ValueId};
@@ -15,7 +16,7 @@ const MAX_LINKS: usize = 24;
 
 /// Whether the accelerator compiles its kernels, and so can take fused operators of any form.
 pub(super) fn can_fuse(target: &Target) -> bool {
-    registry::offers::<Chain>(&target.context)
+    registry::has_kernel::<Chain>(&target.context, phi::DType::F32)
 }
 
 pub(super) fn join(graph: &mut Graph, target: &Target) -> Result<()> {
@@ -35,8 +36,11 @@ pub(super) fn join(graph: &mut Graph, target: &Target) -> Result<()> {
             };
             let Some((chain, inputs)) = joined(graph, source, id) else { continue };
             let op: Arc<dyn Op> = Arc::new(chain);
-            let found =
-                registry::find(&op, &Site { inputs: &graph.facts(&inputs), context: &target.context })?;
+            let found = registry::select(
+                &op,
+                &PrepareContext { inputs: &graph.facts(&inputs), device: &target.context },
+                phi::Precision::Exact,
+            );
             if let Ok(kernel) = found {
                 graph[source].inputs.iter().chain(&graph[id].inputs).for_each(|&input| uses[input] -= 1);
                 inputs.iter().for_each(|&input| uses[input] += 1);

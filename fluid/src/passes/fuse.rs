@@ -1,7 +1,7 @@
 //! Moving elementwise steps into the epilogue of the product before them.
 
+use phi::kernel::{Decline, require};
 use phi::ops::{Binary, Scale, Unary};
-use phi::registry::{Decline, require};
 use phi::shape::Dim;
 
 use super::product::Product;

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
+use phi::kernel::{Decline, require};
 use phi::ops::{
     Binary, Concat, Conv2d, Conv2dTranspose, Flatten, Interpolate, Pool2d, Reduce, Scale, Softmax, Squeeze,
     Transpose, Unary, Unsqueeze,
 };
-use phi::registry::{Decline, require};
 use phi::{DType, Layout, Op, Result, shape};
 
 use super::common::merge_common_subexpressions;

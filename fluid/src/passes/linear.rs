@@ -1,7 +1,7 @@
 //! Using the linearity of channels-last convolutions to multiply less.
 
+use phi::kernel::{Decline, require};
 use phi::ops::*;
-use phi::registry::{Decline, require};
 use phi::{DType, DenseTensor, Layout};
 
 use super::rewriter::{Outcome, Rewriter, Rule, op_of};

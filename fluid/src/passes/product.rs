@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use phi::kernel::{Decline, require};
 use phi::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul};
-use phi::registry::{Decline, require};
 use phi::shape::Shape;
 use phi::{DType, DenseTensor, Layout, Op, Result};
 

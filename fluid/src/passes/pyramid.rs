@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use phi::ops::{AddEnlarged, Binary, Concat, Interpolate, MatMul, Pyramid, Transpose, evaluate};
-use phi::registry::require;
+use phi::kernel::require;
+use phi::ops::{Binary, Concat, Interpolate, MatMul, Pyramid, Transpose, UpsampleAdd, evaluate};
 use phi::{DenseTensor, Result};
 
 use super::fuse::{factor_gate, look_alike};
@@ -37,7 +37,7 @@ fn enlarged(graph: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
     let (op, source) = graph.source::<Interpolate>(value).ok()?;
     let scale = op.scale?[0] as usize;
     // Only for a power of two are Paddle's positions exact.
-    let repeats = AddEnlarged { scale }.resizing();
+    let repeats = UpsampleAdd { scale }.resizing();
     (op == repeats && source.inputs.len() == 1 && scale > 1 && scale.is_power_of_two())
         .then(|| (source.inputs[0], scale))
 }
@@ -64,8 +64,8 @@ fn add_without_enlarging(graph: &mut Rewriter, node: &Node) -> Outcome {
         _ => None,
     };
     match factors {
-        Some([x, gate]) => graph.push(AddEnlarged { scale }, &[x, y, gate]),
-        None => graph.push(AddEnlarged { scale }, &[x, y]),
+        Some([x, gate]) => graph.push(UpsampleAdd { scale }, &[x, y, gate]),
+        None => graph.push(UpsampleAdd { scale }, &[x, y]),
     }
 }
 
@@ -125,7 +125,7 @@ fn cheapest_terms(graph: &Rewriter, value: ValueId, channels: usize, scale: usiz
     let cost = if scale == 1 { WINOGRAD_COST * channels as f32 } else { level_cost(channels, scale) };
     let taken_apart = || {
         // Each level costs at least its taps, which bounds the search.
-        let (op, sum) = graph.source::<AddEnlarged>(value).ok().filter(|_| cost > 2.0 * TAPS_COST)?;
+        let (op, sum) = graph.source::<UpsampleAdd>(value).ok().filter(|_| cost > 2.0 * TAPS_COST)?;
         let lateral =
             Plain::pointwise_behind(graph, sum.inputs[0]).ok().filter(|lateral| lateral.bias.is_none())?;
         sum.inputs.iter().all(|&input| channels_of(graph, input) == Some(channels)).then_some(())?;
@@ -141,7 +141,7 @@ fn cheapest_terms(graph: &Rewriter, value: ValueId, channels: usize, scale: usiz
 /// gate and the widening into the filter.
 fn convolve_terms(graph: &mut Rewriter, node: &Node) -> Outcome {
     let conv = Plain::of(graph, node, 3)?;
-    let (_, sum) = graph.source::<AddEnlarged>(conv.x)?;
+    let (_, sum) = graph.source::<UpsampleAdd>(conv.x)?;
     let (terms, _) = cheapest_terms(graph, conv.x, conv.inputs, 1);
     require(terms.len() > 1, "it would not be faster")?;
     let (taps, mut operands) = (taps(&conv, 0..conv.inputs)?, vec![terms[0].image]);

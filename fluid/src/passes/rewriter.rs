@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use phi::kernel::Decline;
 use phi::ops::PerResult;
-use phi::registry::Decline;
 use phi::{Context, DenseTensor, Op, Result};
 
 use crate::ir::{Definition, Graph, Node, NodeId, Origin, PerValue, ValueId, fold};
@@ -64,7 +64,7 @@ impl Rewriter<'_> {
 
     /// Declines unless the visited node is all that uses a value, and only once.
     pub fn require_sole_use(&self, value: ValueId) -> Result<(), Decline> {
-        phi::registry::require(self.uses[value] == 1, "the value has another use")
+        phi::kernel::require(self.uses[value] == 1, "the value has another use")
     }
 
     /// A constant to change. It is copied unless its one user is about to be replaced, and nothing else holds it.

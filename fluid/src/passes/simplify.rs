@@ -1,7 +1,7 @@
 //! Removing what does nothing, and bringing the rest into the few forms that later rules look for.
 
+use phi::kernel::{Decline, require};
 use phi::ops::{BatchNorm, Binary, Cast, Conv2d, Conv2dTranspose, MatMul, Scale, Transpose, Unary};
-use phi::registry::{Decline, require};
 use phi::{DType, DenseTensor, Scalar};
 
 use super::rewriter::{Outcome, Rewriter, Rule, op_of};

@@ -1,7 +1,7 @@
 //! Joining light convolutions, whose time would otherwise go into moving the images between them.
 
+use phi::kernel::{Decline, require};
 use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding};
-use phi::registry::{Decline, require};
 use phi::{DType, Layout};
 
 use super::rewriter::{Outcome, Rewriter, Rule};

@@ -7,8 +7,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use phi::kernel::PrepareContext;
 use phi::ops::{Binary, Role, Transfer};
-use phi::registry::{self, Choice, Site};
+use phi::registry::{self, SelectedKernel};
 use phi::{Context, Op, Place, Result, enforce};
 
 use crate::ir::{Definition, Graph, Node, NodeId, PerValue, ValueId};
@@ -82,26 +83,32 @@ fn device_kernel(
     inputs: &[ValueId],
     node: &Node,
     target: &Target,
-) -> Result<Result<Arc<Choice>, String>> {
+) -> Result<Result<Arc<SelectedKernel>, String>> {
     let place = target.context.place();
-    let site = Site { inputs: &graph.facts(inputs), context: &target.context };
-    Ok(match registry::find(op, &site).context(|| format!("in {}", node.origin))? {
-        Ok(choice) => {
-            let names = [choice.name, op.name(), node.origin.name.trim_start_matches("pd_op.")];
-            let is_listed = target.black_list.iter().any(|listed| names.contains(&&**listed));
-            if is_listed && choice.is_replaceable() {
-                Err("it is in CUSTOM_DEVICE_BLACK_LIST".into())
-            } else {
-                Ok(Arc::new(choice))
+    let context = PrepareContext { inputs: &graph.facts(inputs), device: &target.context };
+    Ok(
+        match registry::supports(&**op, &context, phi::Precision::Exact)
+            .context(|| format!("in {}", node.origin))?
+        {
+            registry::Search { found: Some((choice, ())), .. } => {
+                let names = [choice.name, op.name(), node.origin.name.trim_start_matches("pd_op.")];
+                let is_listed = target.black_list.iter().any(|listed| names.contains(&&**listed));
+                if is_listed && choice.is_replaceable() {
+                    Err("it is in CUSTOM_DEVICE_BLACK_LIST".into())
+                } else {
+                    Ok(Arc::new(registry::select(op, &context, phi::Precision::Exact)?))
+                }
             }
-        }
-        Err(declined) => Err(match (declined.last(), site.inputs.first()) {
-            (Some((name, why)), Some(first)) => {
-                format!("the {name} kernel of {place} declined {}: {why}", first.dtype)
+            registry::Search { refusals: declined, .. } => {
+                Err(match (declined.last(), context.inputs.first()) {
+                    (Some(registry::Refusal { kernel: name, reason: why }), Some(first)) => {
+                        format!("the {name} kernel of {place} declined {}: {why}", first.dtype)
+                    }
+                    _ => format!("{place} has no kernel for it"),
+                })
             }
-            _ => format!("{place} has no kernel for it"),
-        }),
-    })
+        },
+    )
 }
 
 fn refuse_fallbacks(graph: &Graph, place: &Place) -> Result<()> {
@@ -128,7 +135,7 @@ fn keep_light_nodes_with_their_operands(graph: &mut Graph) {
         let node = &graph[id];
         let is_pinned = node.op.is_heavy()
             || node.origin.stream.is_some()
-            || node.device_kernel.as_ref().is_some_and(|k| !k.is_replaceable());
+            || node.device_kernel.as_ref().is_some_and(|k| !k.info.is_replaceable());
         let leads_on = node.outputs.iter().any(|&output| is_wanted[output]);
         let is_worthwhile = node.origin.fallback.is_none() && (is_pinned || leads_on);
         data(node).into_iter().for_each(|input| is_wanted[input] |= is_worthwhile);

@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use phi::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use phi::ops::*;
-use phi::registry::{Decline, Kernel, KernelDef, Prepare, Site, require};
+use phi::registry::KernelDef;
 use phi::{Backend, DType, DenseTensor, DeviceContext, Fact, Result};
 
 use crate::ir::{Graph, Origin, ValueId};
@@ -17,12 +18,22 @@ struct Listed<T, const FUSSY: bool = false>(PhantomData<fn(T)>);
 impl<T: Op, const FUSSY: bool> Prepare for Listed<T, FUSSY> {
     type Op = T;
 
-    fn prepare(_: &T, site: &Site) -> Result<Self, Decline> {
-        require(!FUSSY || site.inputs[0].rank() == Some(2), "it is not a matrix").map(|()| Self(PhantomData))
+    fn supports(_: &T, context: &PrepareContext) -> Result<(), Decline> {
+        require(!FUSSY || context.inputs[0].rank() == Some(2), "it is not a matrix")
+    }
+
+    fn prepare(_: &T, _: &PrepareContext) -> Result<Self, Decline> {
+        Ok(Self(PhantomData))
     }
 }
 
-impl<T, const FUSSY: bool> Kernel for Listed<T, FUSSY> {
+impl<T: 'static, const FUSSY: bool> Kernel for Listed<T, FUSSY> {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl<T: 'static, const FUSSY: bool> Launch for Listed<T, FUSSY> {
     fn run(&self, _: &DeviceContext, _: &[&DenseTensor], _: &mut [DenseTensor]) -> Result<()> {
         phi::bail!(Fatal, "this kernel is only listed")
     }

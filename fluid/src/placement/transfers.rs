@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use phi::kernel::PrepareContext;
 use phi::ops::{Role, Side, Transfer, TransferKind};
-use phi::registry::{self, Choice, Site};
-use phi::{Backend, Op, Place, Result, error};
+use phi::registry::{self, SelectedKernel};
+use phi::{Backend, Op, Place, Result};
 
 use super::choose::needs_a_side;
 use crate::ir::{Graph, Node, NodeId, Origin, PerValue, ValueId};
@@ -84,9 +85,11 @@ impl Mover<'_> {
 
     fn transfer(&mut self, kind: TransferKind, to: Side, values: &[ValueId]) -> Result<Vec<ValueId>> {
         let op: Arc<dyn Op> = Arc::new(Transfer { kind, to });
-        let kernel =
-            registry::find(&op, &Site { inputs: &self.graph.facts(values), context: &self.target.context })?;
-        let kernel = kernel.map_err(|_| error!(Fatal, "{} has no kernel", op.name()))?;
+        let kernel = registry::select(
+            &op,
+            &PrepareContext { inputs: &self.graph.facts(values), device: &self.target.context },
+            phi::Precision::Exact,
+        )?;
         let id = self.graph.add_node(op.clone(), values, Origin::named(op.name()))?;
         self.graph.order.push(id);
         self.graph[id].device_kernel = Some(Arc::new(kernel));
@@ -164,7 +167,7 @@ impl Mover<'_> {
             None => side,
         };
         if node.op.is_view() && !node.op.has_effects() && result_side != Some(Side::Host) {
-            node.device_kernel = Some(Arc::new(Choice::reference(node.op.clone())));
+            node.device_kernel = Some(Arc::new(SelectedKernel::reference(node.op.clone())));
         }
         node.outputs.iter().for_each(|&output| self.settle(output, result_side));
         let outputs = node.outputs.clone();

@@ -44,7 +44,7 @@ fn section<'a>(title: &str, names: impl Iterator<Item = &'a String>) -> String {
 
 fn kernel_rows() -> String {
     let mut rows = BTreeMap::<_, [BTreeSet<String>; 3]>::new();
-    for (backend, op, kernel, dtypes) in phi::registry::catalogue() {
+    for phi::registry::CatalogueEntry { backend, op, name: kernel, dtypes } in phi::registry::catalogue() {
         let column = match backend {
             Backend::Cpu => 0,
             Backend::Gpu | Backend::GpuDnn => 1,

@@ -40,7 +40,7 @@ pub(crate) fn check_support(program: &Program) -> Result<()> {
 }
 
 /// What a graph takes and gives.
-pub(crate) struct Ends {
+pub(crate) struct GraphIo {
     pub inputs: Vec<Input>,
     pub outputs: Vec<(String, VariableId, Wanted)>,
 }
@@ -59,7 +59,7 @@ pub(crate) enum Wanted {
     IfWritten,
 }
 
-impl Ends {
+impl GraphIo {
     /// The feeds and fetches that a file has.
     pub fn declared(program: &Program) -> Result<Self> {
         enforce!(
@@ -98,7 +98,7 @@ impl Ends {
 pub(crate) fn translate(
     program: &Program,
     weights: &Weights,
-    ends: &Ends,
+    ends: &GraphIo,
 ) -> Result<(Graph, Vec<VariableId>)> {
     let mut scope = Scope::new(program);
     for (variable, tensor) in weights {

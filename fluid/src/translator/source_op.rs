@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use phi::device::Priority;
-use phi::ops::{Cast, Concat, Flatten, Late, PerResult, WithRank};
+use phi::ops::{Cast, Concat, DynamicAttrOp, Flatten, PerResult, WithRank};
 use phi::{DType, DenseTensor, Fact, Op, Result, Scalar, bail, enforce, enforce_eq, error};
 
 use super::attribute::{FromAttribute, is_harmless};
@@ -316,7 +316,10 @@ impl<'a, 'p> SourceOp<'a, 'p> {
         }
         let example = Arc::new(build(example)?);
         let build = Box::new(move |numbers: &[i64]| build(numbers).map(|op| Arc::new(op) as _));
-        self.push_many(Late { example, operands: operands.len(), build }, &[operands, &[vector]].concat())
+        self.push_many(
+            DynamicAttrOp { example, operands: operands.len(), build },
+            &[operands, &[vector]].concat(),
+        )
     }
 
     /// Like [`Self::with_numbers`], for one number.

@@ -1,10 +1,13 @@
 //! The CPU's context: an instruction set, threads and scratch memory.
 
+pub(crate) mod kernels;
+mod occupancy;
 mod pool;
 
 use std::cell::RefCell;
 use std::ops::Range;
 
+pub use occupancy::measure_parallel_time;
 use ukernel::MatrixMut;
 pub use ukernel::{Isa, peak_flops};
 
@@ -20,7 +23,7 @@ pub(crate) const MOVE_COST: usize = 16;
 const TASKS_PER_THREAD: usize = 4;
 
 /// How kernels run on the host.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct CpuContext {
     isa: Isa,
     threads: usize,
@@ -61,14 +64,24 @@ impl CpuContext {
         self.threads
     }
 
+    /// The same settings with scratch memory of its own, which is freed with the last clone of the result.
+    pub fn with_own_scratch(&self) -> Self {
+        self.clone()
+    }
+
+    /// Lends the calling thread scratch memory, whose contents are arbitrary. It allocates only to grow.
+    pub(crate) fn with_scratch(&self, len: usize, work: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+        with_scratch(len, work)
+    }
+
     /// Divides work into no more tasks than this, or than one for each thread.
-    pub(crate) fn with_tasks_up_to(self, tasks: usize) -> Self {
-        Self { tasks_per_thread: (tasks / self.threads).clamp(1, TASKS_PER_THREAD), ..self }
+    pub(crate) fn with_tasks_up_to(&self, tasks: usize) -> Self {
+        Self { tasks_per_thread: (tasks / self.threads).clamp(1, TASKS_PER_THREAD), ..self.clone() }
     }
 
     /// Uses no more threads than this much work deserves.
-    pub(crate) fn for_work(self, work: usize) -> Self {
-        Self { threads: self.threads.min(self.tasks_for(work)), ..self }
+    pub(crate) fn for_work(&self, work: usize) -> Self {
+        Self { threads: self.threads.min(self.tasks_for(work)), ..self.clone() }
     }
 
     /// How many tasks this much work deserves.
@@ -125,10 +138,12 @@ impl CpuContext {
         let size = out.size();
         let [down, across] = [0, 1].map(|axis| size[axis].div_ceil(block[axis]));
         let span = |axis: usize, index: usize| index * block[axis]..size[axis].min((index + 1) * block[axis]);
-        pool::run(self.threads, down * across, &|task| {
-            let (rows, columns) = (span(0, task / across), span(1, task % across));
-            // SAFETY: each task runs once, and the blocks of different tasks are disjoint.
-            fill(rows.clone(), columns.clone(), unsafe { out.block_unchecked(rows, columns) })
+        occupancy::record_job(down * across >= self.threads, || {
+            pool::run(self.threads, down * across, &|task| {
+                let (rows, columns) = (span(0, task / across), span(1, task % across));
+                // SAFETY: each task runs once, and the blocks of different tasks are disjoint.
+                fill(rows.clone(), columns.clone(), unsafe { out.block_unchecked(rows, columns) })
+            })
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Matrix products on cuBLASLt.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use cudarc::cublaslt::sys::{
     self, cublasComputeType_t, cublasLtMatmulDescAttributes_t as Operation,
@@ -11,8 +12,9 @@ use cudarc::cublaslt::sys::{
 use super::kernels::Gemm;
 use super::launch::{Launcher, Plans, index};
 use super::library::{CUBLASLT, Owned};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{MatMul, Products};
-use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site, require};
+use crate::registry::KernelDef;
 use crate::{Backend, DType, DenseTensor, DeviceContext, Result};
 
 inventory::submit! { KernelDef::new::<Blas>("cublaslt", Backend::Gpu, &[DType::F32]).rank(1).needs_device() }
@@ -71,13 +73,13 @@ macro_rules! set {
 impl Prepare for Blas {
     type Op = MatMul;
 
-    fn prepare(op: &MatMul, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
         require(CUBLASLT.load().is_ok(), "cuBLASLt was not found")?;
-        let compute = match site.context.allows_tf32() {
+        let compute = match context.device.allows_tf32() {
             true => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
             false => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };
-        Ok(Self { own: Gemm::prepare(op, site)?, compute, plans: Plans::new() })
+        Ok(Self { own: Gemm::prepare(op, context)?, compute, plans: Plans::new() })
     }
 }
 
@@ -215,6 +217,12 @@ impl Blas {
 }
 
 impl Kernel for Blas {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Blas {
     fn run(
         &self,
         context: &DeviceContext,

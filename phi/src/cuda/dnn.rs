@@ -1,6 +1,7 @@
 //! Convolution on cuDNN.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use cudarc::cudnn::sys::cudnnConvolutionFwdAlgo_t::{self as Algorithm, *};
 use cudarc::cudnn::sys::{
@@ -11,8 +12,9 @@ use cudarc::cudnn::sys::{
 use super::kernels::Convolution;
 use super::launch::{Launcher, Plans, index};
 use super::library::{CUBLASLT, CUDNN, Owned};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
-use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site, require};
+use crate::registry::KernelDef;
 use crate::{Backend, DType, DenseTensor, DeviceContext, Layout, Result};
 
 inventory::submit! { KernelDef::new::<Dnn>("cudnn", Backend::GpuDnn, &[DType::F32]).layout(Layout::Nchw).needs_device() }
@@ -59,14 +61,14 @@ const _: () = assert!(size_of::<Candidate>() == size_of::<sys::cudnnConvolutionF
 impl Prepare for Dnn {
     type Op = Conv2d;
 
-    fn prepare(op: &Conv2d, site: &Site) -> Result<Self, Decline> {
-        let own = Convolution::prepare(op, site)?;
+    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let own = Convolution::prepare(op, context)?;
         require(!own.is_depthwise(), "ours applies the epilogue in the same pass over a depthwise layer")?;
         // cuDNN loads it by name, which finds a wheel's copy only if that is open already.
         let _ = CUBLASLT.load();
         require(CUDNN.load().is_ok(), "cuDNN was not found")?;
         // The default allows TF32.
-        let math = if site.context.allows_tf32() {
+        let math = if context.device.allows_tf32() {
             cudnnMathType_t::CUDNN_DEFAULT_MATH
         } else {
             cudnnMathType_t::CUDNN_FMA_MATH
@@ -201,6 +203,12 @@ impl Dnn {
 }
 
 impl Kernel for Dnn {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Dnn {
     fn run(
         &self,
         context: &DeviceContext,

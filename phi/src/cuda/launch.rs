@@ -16,8 +16,8 @@ use super::compile::Compiler;
 use super::driver::{Cuda, Gpu};
 use super::library::{NVRTC, Owned};
 use crate::device::{DeviceGuard, Handle, Stream};
+use crate::kernel::Decline;
 use crate::memory::{Allocation, Allocator};
-use crate::registry::Decline;
 use crate::{Context, DeviceContext, Result, lock};
 
 /// Of a block. `common.cuh` says the same.
@@ -25,13 +25,13 @@ pub(super) const THREADS: usize = 256;
 
 /// A kernel, with the definitions that specialise it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Source {
+pub struct KernelSource {
     name: &'static str,
     files: &'static [&'static str],
     definitions: String,
 }
 
-impl Source {
+impl KernelSource {
     pub(super) fn new(name: &'static str, files: &'static [&'static str]) -> Self {
         Self { name, files, definitions: String::new() }
     }
@@ -54,17 +54,17 @@ impl Source {
 
 /// The kernels that one GPU has loaded. Models have most of them in common, so they are never unloaded.
 #[derive(Default)]
-pub(super) struct Modules(Mutex<HashMap<Source, Handle>>);
+pub(super) struct Modules(Mutex<HashMap<KernelSource, Handle>>);
 
 /// A kernel that is compiled when it is first launched, so that looking at a model costs nothing.
 pub(super) struct Function {
-    source: Source,
+    source: KernelSource,
     loaded: OnceLock<Handle>,
 }
 
 impl Function {
     /// Without NVRTC a model would quietly run on the CPU, so that is an error and not a fallback.
-    pub fn new(source: Source) -> Result<Self, Decline> {
+    pub fn new(source: KernelSource) -> Result<Self, Decline> {
         NVRTC.load()?;
         Ok(Self { source, loaded: OnceLock::new() })
     }

@@ -18,4 +18,4 @@ mod nccl;
 pub use compile::Compiler;
 pub(crate) use driver::discover;
 pub use kernels::sources;
-pub use launch::Source;
+pub use launch::KernelSource;

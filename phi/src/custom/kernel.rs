@@ -1,5 +1,6 @@
 //! A plugin's kernel as one of ours.
 
+use std::any::Any;
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use super::registration::Registration;
 use super::runtime::Plugin;
 use super::signature::{Call, Operands, calls};
 use super::tensor::PluginTensor;
-use crate::registry::{Decline, Kernel, Offer, Site, require};
+use crate::kernel::{Decline, Kernel, Launch, PrepareContext, SpecialiseContext, require};
+use crate::registry::{KernelProvider, Offer};
 use crate::{DenseTensor, DeviceContext, Layout, Op, Result};
 
 struct PluginKernel {
@@ -22,22 +24,27 @@ struct PluginKernel {
     attributes: Vec<Argument>,
 }
 
+inventory::submit! { KernelProvider(offer) }
+
 /// The first of an operator's calls that the plugin can serve, or else why it cannot serve the last.
-pub(super) fn prepare(plugin: &'static Plugin, op: &Arc<dyn Op>, site: &Site) -> Option<Offer> {
+fn offer(op: &dyn Op, context: &PrepareContext) -> Option<Offer> {
+    let driver: &'static dyn Any = context.device.device()?.driver();
+    let plugin = driver.downcast_ref::<Plugin>()?;
     let is_registered = |call: &Call| plugin.kernels.iter().any(|kernel| kernel.name == call.name);
-    let attempts = calls(&**op, site.inputs).into_iter().filter(is_registered);
-    let attempts = attempts.map(|call| (call.name, bind(plugin, &call, op.layout(), site)));
-    attempts.reduce(|first, next| if first.1.is_ok() { first } else { next })
+    let attempts = calls(op, context.inputs).into_iter().filter(is_registered);
+    let attempts =
+        attempts.map(|call| Offer { name: call.name, kernel: bind(plugin, &call, op.layout(), context) });
+    attempts.reduce(|first, next| if first.kernel.is_ok() { first } else { next })
 }
 
 fn bind(
     plugin: &'static Plugin,
     call: &Call,
     layout: Option<Layout>,
-    site: &Site,
-) -> Result<Box<dyn Kernel>, Decline> {
+    context: &PrepareContext,
+) -> Result<Arc<dyn Kernel>, Decline> {
     let layout = if layout == Some(Layout::Nhwc) { data_layout::NHWC } else { data_layout::NCHW };
-    let key = (call.name, code_of(site.inputs[0].dtype));
+    let key = (call.name, code_of(context.inputs[0].dtype));
     let mut candidates =
         plugin.kernels.iter().filter(|kernel| (&*kernel.name, kernel.dtype) == key).peekable();
     require(candidates.peek().is_some(), "it does not cover this element type")?;
@@ -49,7 +56,7 @@ fn bind(
     let inputs = if call.operands == Operands::AsOneList {
         vec![argument::LIST_TENSOR]
     } else {
-        vec![argument::TENSOR; site.inputs.len()]
+        vec![argument::TENSOR; context.inputs.len()]
     };
     let Registration { attributes: declared, outputs, .. } = registration;
     require(
@@ -61,10 +68,16 @@ fn bind(
     let attributes =
         call.attributes.iter().zip(declared).map(|(attribute, &declared)| Argument::new(attribute, declared));
     let attributes = attributes.collect::<Option<_>>().ok_or(MISMATCH)?;
-    Ok(Box::new(PluginKernel { plugin, registration, operands: call.operands, attributes }))
+    Ok(Arc::new(PluginKernel { plugin, registration, operands: call.operands, attributes }))
 }
 
 impl Kernel for PluginKernel {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for PluginKernel {
     fn run(
         &self,
         context: &DeviceContext,

@@ -12,11 +12,10 @@ use plugin_abi::{Status, status};
 
 use super::registration::{self, Registration};
 use super::shim::{Shim, loader_error};
-use super::{elf, kernel, xccl};
+use super::{elf, xccl};
 use crate::comm::Communicator;
 use crate::device::{Direction, Driver, Handle, Memory, Priority, Timestamp};
-use crate::registry::{Offer, Site};
-use crate::{Op, Place, Result};
+use crate::{Place, Result};
 
 /// A plugin may clear its own, larger idea of a struct, so each gets far more room than any release has.
 const ROOM: usize = 1024;
@@ -366,9 +365,5 @@ impl Driver for Plugin {
 
     fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
         self.collectives()?.join(id, rank, size)
-    }
-
-    fn kernel(&'static self, op: &Arc<dyn Op>, site: &Site) -> Option<Offer> {
-        kernel::prepare(self, op, site)
     }
 }

@@ -3,12 +3,10 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use super::{Priority, Timestamp};
+use crate::Result;
 use crate::comm::Communicator;
-use crate::registry::{Offer, Site};
-use crate::{Op, Result};
 
 /// A driver's stream or event. It may be null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,9 +132,4 @@ pub trait Driver: Any + Send + Sync {
     fn communicator_id(&self, is_new: bool) -> Result<Vec<u8>>;
     /// Joins a communicator on the current device. Every rank calls it at once.
     fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>>;
-
-    /// Prepares a kernel that is not in the registry, and tells its name. Nothing if the operator has none.
-    fn kernel(&'static self, _op: &Arc<dyn Op>, _site: &Site) -> Option<Offer> {
-        None
-    }
 }

@@ -77,6 +77,22 @@ impl Allocation {
         }
     }
 
+    /// Some bytes of an arena as a block of their own, which keeps the arena alive.
+    ///
+    /// Its holder may write it under the usual rule, as the sole holder. So a clone of a tensor in an arena
+    /// can never write, and cannot read while another writes.
+    ///
+    /// # Safety
+    /// Parts of one arena may overlap. Once a part has been made, no earlier part that overlaps it may be
+    /// read or written again.
+    pub unsafe fn part(arena: Arc<Self>, offset: usize, len: usize) -> Result<Self> {
+        enforce_le!(offset.saturating_add(len), arena.len, OutOfRange, "a part ends outside its arena");
+        let place = arena.place.clone();
+        let writable = arena.writable;
+        // SAFETY: the range is inside the arena, which the part owns. The caller rules out other users.
+        Ok(unsafe { Self::new(arena.start.add(offset), len, place, writable, arena) })
+    }
+
     /// The address of the first byte, at [`Self::place`].
     pub fn start(&self) -> NonNull<u8> {
         self.start

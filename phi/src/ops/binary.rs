@@ -1,5 +1,7 @@
 //! Arithmetic on two tensors.
 
+use std::sync::Arc;
+
 use super::wide::{Number, as_numbers};
 use super::{Op, PerResult, Shapes, one, reals};
 use crate::strided::{self, Walk};
@@ -141,5 +143,13 @@ impl Op for Binary {
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let walk = Self::walk(inputs, outputs[0].dims());
         as_numbers!(inputs, &mut outputs[0], |inputs, out| self.compute(&walk, inputs, out))
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(*self))
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Binary, Cast, Compare, Op, PerResult, Scale, Shapes, Unary, evaluate, one};
+use super::{Op, PerResult, Shapes, evaluate, one};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// An operator, and the values that it takes. The chain's operands come first, then each link's result.
@@ -20,11 +20,7 @@ impl Chain {
 
     /// An elementwise operator as a chain, if it is one.
     pub fn of(op: &Arc<dyn Op>, operands: usize) -> Option<Self> {
-        let is_elementwise = op.downcast::<Unary>().is_some()
-            || op.downcast::<Scale>().is_some()
-            || op.downcast::<Binary>().is_some()
-            || op.downcast::<Compare>().is_some()
-            || op.downcast::<Cast>().is_some();
+        let is_elementwise = op.is_elementwise();
         op.downcast()
             .cloned()
             .or_else(|| is_elementwise.then(|| Self(vec![(op.clone(), (0..operands).collect())])))
@@ -70,5 +66,9 @@ impl Op for Chain {
             evaluate(op, operands)
         })?;
         values[values.len() - 1].cast_into(&mut outputs[0])
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
     }
 }

@@ -61,4 +61,8 @@ impl Op for Compare {
         let compute = if inputs[0].dtype().is_float() { Self::compute::<f64> } else { Self::compute::<i64> };
         compute(*self, inputs, &mut outputs[0])
     }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
 }

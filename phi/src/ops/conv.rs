@@ -1,8 +1,10 @@
 //! Two-dimensional convolution and its transpose.
 
+use std::sync::Arc;
+
 use super::wide::widened;
 use super::window::Pixels;
-use super::{Epilogue, Op, PerResult, Shapes, Sweep, Window, floats};
+use super::{Epilogue, Op, PerResult, Shapes, Window, WindowAxis, floats};
 use crate::shape::{Dim, Shape, product, unify};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
@@ -18,7 +20,7 @@ pub struct Conv2d {
 
 impl Conv2d {
     /// The sweeps, and the extents of the result before the epilogue.
-    pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([Sweep; 2], [usize; 4])> {
+    pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([WindowAxis; 2], [usize; 4])> {
         let (image, filter) = (inputs[0], inputs[1].dims());
         let [rows, columns] = self.window.sweeps(self.layout, image, &filter[2..])?;
         let dims = [image.dims()[0], filter[0], rows.positions()?, columns.positions()?];
@@ -69,6 +71,18 @@ impl Op for Conv2d {
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         inputs[1].dims()[1..].iter().product::<usize>() as f64
     }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { layout: Layout::Nhwc, ..self.clone() }))
+    }
+
+    fn epilogue(&self) -> Option<Epilogue> {
+        Some(self.epilogue)
+    }
+
+    fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { epilogue, ..self.clone() }))
+    }
 }
 
 /// Operands: the image, and a filter `[inputs, outputs / groups, height, width]`.
@@ -86,7 +100,7 @@ pub struct Conv2dTranspose {
 }
 
 impl Conv2dTranspose {
-    fn extent(&self, axis: usize, sweep: Sweep) -> Result<usize> {
+    fn extent(&self, axis: usize, sweep: WindowAxis) -> Result<usize> {
         let full = (sweep.input - 1) * sweep.stride + sweep.span();
         let Some(cropped) = full.checked_sub(sweep.before + sweep.after).filter(|&cropped| cropped > 0)
         else {
@@ -106,7 +120,7 @@ impl Conv2dTranspose {
     }
 
     /// The sweeps, and the extents of the result before the epilogue.
-    pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([Sweep; 2], [usize; 4])> {
+    pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([WindowAxis; 2], [usize; 4])> {
         let (image, filter) = (inputs[0], inputs[1].dims());
         let [rows, columns] = self.window.sweeps(self.layout, image, &filter[2..])?;
         let dims =
@@ -159,6 +173,18 @@ impl Op for Conv2dTranspose {
         let (filter, [down, across]) = (inputs[1].dims(), self.window.stride.map(f64::from));
         (filter[0] / self.groups * filter[2] * filter[3]) as f64 / (down * across)
     }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { layout: Layout::Nhwc, ..self.clone() }))
+    }
+
+    fn epilogue(&self) -> Option<Epilogue> {
+        Some(self.epilogue)
+    }
+
+    fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { epilogue, ..self.clone() }))
+    }
 }
 
 fn check_groups(filters: Dim, groups: usize) -> Result<()> {
@@ -175,7 +201,7 @@ fn check_groups(filters: Dim, groups: usize) -> Result<()> {
 /// Visits every connection between a window's position, a weight and the pixel under it, by their offsets.
 /// A convolution gathers along these connections, and its transpose scatters.
 pub(super) fn for_each_tap(
-    [rows, columns]: &[Sweep; 2],
+    [rows, columns]: &[WindowAxis; 2],
     groups: usize,
     positions: Pixels,
     filter: &[usize],

@@ -1,5 +1,7 @@
 //! Resizing images.
 
+use std::sync::Arc;
+
 use super::wide::widened;
 use super::window::Pixels;
 use super::{Op, PerResult, Role, Shapes, attributes_after_first, floats, one};
@@ -121,6 +123,10 @@ impl Op for Interpolate {
 
     fn layout(&self) -> Option<Layout> {
         Some(self.layout)
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { layout: Layout::Nhwc, ..self.clone() }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Concatenation and its inverse.
 
+use std::sync::Arc;
+
 use super::{Op, PerResult, Shapes, along, common_dtype, one};
 use crate::shape::{self, Dim, NoShape, Shape, unify};
 use crate::{DType, DenseTensor, Fact, Result};
@@ -43,6 +45,10 @@ impl Op for Concat {
             start += len;
         }
         Ok(())
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { axis: crate::shape::channels_last_axis(self.axis)? }))
     }
 }
 

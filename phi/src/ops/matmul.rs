@@ -1,5 +1,7 @@
 //! Matrix multiplication.
 
+use std::sync::Arc;
+
 use super::wide::{Number, as_numbers};
 use super::{Epilogue, Op, PerResult, Shapes, reals};
 use crate::shape::{self, Dim, Dims};
@@ -111,5 +113,13 @@ impl Op for MatMul {
 
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         self.parts(0, inputs[0].dims()).map_or(0.0, |(_, _, depth)| depth as f64)
+    }
+
+    fn epilogue(&self) -> Option<Epilogue> {
+        Some(self.epilogue)
+    }
+
+    fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { epilogue, ..self.clone() }))
     }
 }

@@ -12,6 +12,7 @@ mod complex;
 mod conv;
 mod decode;
 mod detection;
+mod dynamic;
 mod embedding;
 mod epilogue;
 mod function;
@@ -21,7 +22,6 @@ mod index;
 mod interpolate;
 mod inverse;
 mod join;
-mod late;
 mod matmul;
 mod movement;
 mod normalize;
@@ -44,6 +44,7 @@ mod window;
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -57,6 +58,7 @@ pub use complex::{Fourier, Pairs};
 pub use conv::{Conv2d, Conv2dTranspose};
 pub use decode::{GatherTree, Viterbi};
 pub use detection::*;
+pub use dynamic::DynamicAttrOp;
 pub use embedding::Embedding;
 pub use epilogue::Epilogue;
 pub use function::Function;
@@ -66,7 +68,6 @@ pub use index::{Index, Scatter, Select, SetSlice};
 pub use interpolate::{Interpolate, Sampling};
 pub use inverse::Inverse;
 pub use join::{Concat, Sections, Split};
-pub use late::Late;
 pub use matmul::MatMul;
 pub use movement::{Cast, Expand, ShapeOf, Slice, Transpose};
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
@@ -82,12 +83,12 @@ pub use sort::{Running, Scan, Sort};
 pub use stack::{ConvStack, Layer};
 pub use transfer::{Side, SyncCalcStream, Transfer, TransferKind};
 pub use unary::{Scale, Unary};
-pub use upsampled::{AddEnlarged, Pyramid};
+pub use upsampled::{Pyramid, UpsampleAdd};
 pub use view::{Flatten, Reshape, Squeeze, Unsqueeze, WithRank};
 pub use window::{Padding, Window};
 #[cfg(feature = "cuda")]
 pub(crate) use {matmul::Products, pool::Regions};
-pub(crate) use {reduce::along, window::Sweep};
+pub(crate) use {reduce::along, window::WindowAxis};
 
 use crate::shape::{MAX_RANK, NoShape, Shape};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
@@ -132,6 +133,34 @@ pub trait Op: Any + Debug + Send + Sync {
     /// The layout of the images that it works on, if it does.
     fn layout(&self) -> Option<Layout> {
         None
+    }
+
+    /// The operator that computes the same from channels-last images, if there is one.
+    ///
+    /// For an operator with a [layout](Self::layout), the images are its first operand and its result. For any
+    /// other, they are all its operands, each with four axes, and its result.
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        None
+    }
+
+    /// The elementwise steps that it applies to its sums, if it is a convolution or a matrix product.
+    fn epilogue(&self) -> Option<Epilogue> {
+        None
+    }
+
+    /// The same operator with another [epilogue](Self::epilogue), if it has one.
+    fn with_epilogue(&self, _epilogue: Epilogue) -> Option<Arc<dyn Op>> {
+        None
+    }
+
+    /// Whether each element of its result depends only on the operands' elements at the same position.
+    fn is_elementwise(&self) -> bool {
+        false
+    }
+
+    /// Whether constant folding must keep it, since a later phase decides how its result is represented.
+    fn survives_folding(&self) -> bool {
+        false
     }
 
     /// Whether its result is its first operand under another shape.

@@ -191,6 +191,10 @@ impl Op for Cast {
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         inputs[0].cast_into(&mut outputs[0])
     }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
 }
 
 /// The extents of its operand, as a list of this type.

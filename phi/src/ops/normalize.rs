@@ -1,5 +1,7 @@
 //! Softmax and the normalisation layers.
 
+use std::sync::Arc;
+
 use super::wide::{lines, widened};
 use super::{Op, PerResult, Shapes, along, floats, one};
 use crate::shape::{self, around, product, unify};
@@ -43,6 +45,15 @@ impl Op for Softmax {
             }
             Ok(())
         })
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        // Any other axis would no longer be contiguous, or would not become so.
+        let axis = crate::shape::channels_last_axis(self.axis)?;
+        if axis != 3 {
+            return None;
+        }
+        Some(Arc::new(Self { axis, log: self.log }))
     }
 }
 

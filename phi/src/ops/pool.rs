@@ -1,10 +1,11 @@
 //! Two-dimensional pooling.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::wide::widened;
 use super::window::Pixels;
-use super::{Op, PerResult, Shapes, Sweep, Window, floats, one};
+use super::{Op, PerResult, Shapes, Window, WindowAxis, floats, one};
 use crate::shape::Dim;
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
@@ -43,7 +44,7 @@ pub struct Pool2d {
 /// The regions along one axis of a given image.
 #[derive(Clone, Copy)]
 pub(crate) enum Regions {
-    Sliding(Sweep),
+    Sliding(WindowAxis),
     Adaptive { input: usize, count: usize },
 }
 
@@ -55,7 +56,7 @@ impl Regions {
                 let pixels = index * input / count..((index + 1) * input).div_ceil(count);
                 (pixels.clone(), pixels.len())
             }
-            Self::Sliding(Sweep { input, taps, stride, before, .. }) => {
+            Self::Sliding(WindowAxis { input, taps, stride, before, .. }) => {
                 // Paddle takes the trailing padding to be as wide as the leading one.
                 let (start, end) = (index * stride, (index * stride + taps).min(input + 2 * before));
                 let pixel = |padded: usize| padded.saturating_sub(before).min(input);
@@ -151,6 +152,10 @@ impl Op for Pool2d {
 
     fn layout(&self) -> Option<Layout> {
         Some(self.layout)
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(Self { layout: Layout::Nhwc, ..self.clone() }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reductions and scans.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 
 use super::wide::{Number, as_numbers, lines, widened};
@@ -94,6 +96,14 @@ impl Op for Reduce {
             .collect();
         let walk = Walk::new(dims, [&strided::broadcast(&kept, dims.len())]);
         as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(&walk, x[0], out))
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        if !self.keep_dims {
+            return None;
+        }
+        let axes = self.axes.iter().map(|&axis| crate::shape::channels_last_axis(axis));
+        Some(Arc::new(Self { axes: axes.collect::<Option<_>>()?, ..self.clone() }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Functions of one element.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
 
 use super::wide::{Number, as_numbers, widened};
 use super::{Function, Op, PerResult, Shapes, floats, one, reals};
@@ -68,7 +69,7 @@ impl Unary {
 
     /// Whether the tuned kernels have it, so that it can join an [`Epilogue`](super::Epilogue).
     pub fn is_fusable(self) -> bool {
-        crate::kernels::vector_form(self).is_some()
+        crate::cpu::kernels::vector_form(self).is_some()
     }
 }
 
@@ -106,6 +107,14 @@ impl Op for Unary {
             out.iter_mut().zip(inputs[0]).for_each(|(y, &x)| *y = self.eval(x));
             Ok(())
         })
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(*self))
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
     }
 }
 
@@ -149,5 +158,13 @@ impl Op for Scale {
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(x[0], out))
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(*self))
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
     }
 }

@@ -82,12 +82,12 @@ impl Op for Pyramid {
 
 /// `x * gate + enlarged(y)` in one pass, for channels-last images. Operands: `x`, `y`, and perhaps the gate.
 #[derive(Clone, Debug, PartialEq)]
-pub struct AddEnlarged {
+pub struct UpsampleAdd {
     /// How often each pixel of `y` is repeated along a side: a power of two.
     pub scale: usize,
 }
 
-impl AddEnlarged {
+impl UpsampleAdd {
     /// The resizing that repeats pixels.
     pub fn resizing(&self) -> Interpolate {
         Interpolate {
@@ -99,7 +99,7 @@ impl AddEnlarged {
     }
 }
 
-impl Op for AddEnlarged {
+impl Op for UpsampleAdd {
     fn name(&self) -> &'static str {
         "add_enlarged"
     }

@@ -24,7 +24,7 @@ pub struct Window {
 
 /// A window along one axis of a given image.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sweep {
+pub(crate) struct WindowAxis {
     pub input: usize,
     pub taps: usize,
     pub stride: usize,
@@ -34,7 +34,7 @@ pub(crate) struct Sweep {
 }
 
 impl Window {
-    pub(crate) fn sweep(&self, axis: usize, input: usize, taps: usize) -> Result<Sweep> {
+    pub(crate) fn sweep(&self, axis: usize, input: usize, taps: usize) -> Result<WindowAxis> {
         let (stride, dilation) = (self.stride[axis] as usize, self.dilation[axis] as usize);
         // Within these bounds no position can overflow.
         for (value, what) in [(input, "image"), (taps, "window"), (stride, "stride"), (dilation, "dilation")]
@@ -49,11 +49,16 @@ impl Window {
                 [total / 2, total - total / 2]
             }
         };
-        Ok(Sweep { input, taps, stride, dilation, before, after })
+        Ok(WindowAxis { input, taps, stride, dilation, before, after })
     }
 
     /// Both sweeps over an image, for a filter of `taps`.
-    pub(crate) fn sweeps(&self, layout: Layout, image: &DenseTensor, taps: &[usize]) -> Result<[Sweep; 2]> {
+    pub(crate) fn sweeps(
+        &self,
+        layout: Layout,
+        image: &DenseTensor,
+        taps: &[usize],
+    ) -> Result<[WindowAxis; 2]> {
         let [_, _, height, width] = layout.to_nchw(image.dims());
         Ok([self.sweep(0, height, taps[0])?, self.sweep(1, width, taps[1])?])
     }
@@ -64,13 +69,13 @@ impl Window {
         axis: usize,
         input: Dim,
         taps: Dim,
-        rule: impl FnOnce(Sweep) -> Result<usize>,
+        rule: impl FnOnce(WindowAxis) -> Result<usize>,
     ) -> Result<Dim> {
         input.zip(taps).map(|(input, taps)| rule(self.sweep(axis, input, taps)?)).transpose()
     }
 }
 
-impl Sweep {
+impl WindowAxis {
     /// The pixels from the first tap to the last.
     pub fn span(&self) -> usize {
         (self.taps - 1) * self.dilation + 1

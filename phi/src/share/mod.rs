@@ -77,7 +77,7 @@ impl View {
             OutOfRange,
             "{size} bytes at offset {offset} are outside the shared block of {available} bytes"
         );
-        DenseTensor::within(block, offset, dtype, dims, false)?.with_lod(self.lod.clone())
+        DenseTensor::within(block, offset, dtype, dims)?.with_lod(self.lod.clone())
     }
 }
 

@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
+use phi::Precision;
 use phi::cpu::{CpuContext, Isa};
+use phi::kernel::PrepareContext;
 use phi::ops::*;
-use phi::registry::{Site, choose};
+use phi::registry::select as select_kernel;
 use phi::{DenseTensor, DeviceContext, Fact, Layout};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -23,13 +25,17 @@ fn tuned(op: &Arc<dyn Op>, inputs: &[&DenseTensor], constants: &[usize]) -> Vec<
     let facts: Vec<_> = inputs.iter().enumerate().map(fact).collect();
     let on_isa = |isa| {
         let context = DeviceContext::host(CpuContext::new(isa, 1));
-        let choice =
-            choose(op, &Site { inputs: &facts.iter().collect::<Vec<_>>(), context: &context }).unwrap();
-        assert!(!choice.is_reference(), "{:?}", choice.declined);
+        let choice = select_kernel(
+            op,
+            &PrepareContext { inputs: &facts.iter().collect::<Vec<_>>(), device: &context },
+            Precision::Exact,
+        )
+        .unwrap();
+        assert!(!choice.info.is_reference(), "{:?}", choice.refusals);
         let [alone, shared] = [1, 3].map(|threads| {
             let mut outputs = op.allocate_results(inputs).unwrap();
             outputs[0].data_mut().unwrap().fill(f32::NAN);
-            choice.kernel.run(&context.clone().with_threads(threads), inputs, &mut outputs).unwrap();
+            choice.run_once(&context.clone().with_threads(threads), inputs, &mut outputs).unwrap();
             outputs.remove(0)
         });
         assert!(alone.bytes().unwrap() == shared.bytes().unwrap(), "the threads change the result on {isa}");
@@ -213,7 +219,7 @@ proptest! {
     fn enlarged_sum([batch, height, width, channels] in [1..3_usize, 1..4, 1..5, 1..40], scale in select(&[2_usize, 4]), gates in 0..3_usize) {
         let mut inputs = vec![noise(&[batch, height * scale, width * scale, channels], 1.0), noise(&[batch, height, width, channels], 1.0)];
         inputs.extend((gates > 0).then(|| noise(&[gates.min(batch), 1, 1, channels], 1.0)));
-        agrees(AddEnlarged { scale }, &inputs)?;
+        agrees(UpsampleAdd { scale }, &inputs)?;
     }
 
     #[test]

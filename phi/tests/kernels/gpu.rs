@@ -3,9 +3,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use phi::Precision;
 use phi::device::{Priority, Stream};
+use phi::kernel::PrepareContext;
 use phi::ops::*;
-use phi::registry::{Site, find};
+use phi::registry::select as select_kernel;
 use phi::{ContextPool, DType, DenseTensor, DeviceContext, Fact, Layout, Place};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -24,7 +26,11 @@ static GPU: LazyLock<Option<DeviceContext>> = LazyLock::new(|| {
 
 fn on_gpu(gpu: &DeviceContext, op: &Arc<dyn Op>, inputs: &[&DenseTensor]) -> phi::Result<Vec<DenseTensor>> {
     let facts: Vec<_> = inputs.iter().map(|input| Fact::sized(input.dtype(), input.dims())).collect();
-    let choice = find(op, &Site { inputs: &facts.iter().collect::<Vec<_>>(), context: gpu })?.unwrap();
+    let choice = select_kernel(
+        op,
+        &PrepareContext { inputs: &facts.iter().collect::<Vec<_>>(), device: gpu },
+        Precision::Exact,
+    )?;
     let place = |operand| if op.role(operand) == Role::Data { gpu.place() } else { &Place::Cpu };
     let operands = (0..)
         .zip(inputs)
@@ -37,7 +43,7 @@ fn on_gpu(gpu: &DeviceContext, op: &Arc<dyn Op>, inputs: &[&DenseTensor]) -> phi
     }
     let stream = Stream::new(gpu.device().unwrap(), Priority::Normal)?;
     if outputs.iter().any(|output| output.numel() > 0) {
-        choice.kernel.run(
+        choice.run_once(
             &gpu.clone().with_stream(stream.clone()),
             &operands.iter().collect::<Vec<_>>(),
             &mut outputs,

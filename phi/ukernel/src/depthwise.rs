@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::simd::{CACHE_LINE, Lanes, Routine, Vector};
-use crate::{Packed, Tail};
+use crate::{EpilogueArgs, Packed};
 
 /// Output pixels per tile: enough sums in flight to hide the latency of a multiply-add.
 const RUN: usize = 8;
@@ -40,7 +40,7 @@ pub fn depthwise(
     image: Image,
     window: &Window,
     weights: Packed,
-    tail: &Tail,
+    tail: &EpilogueArgs,
     lines: Range<usize>,
     out: &mut [f32],
 ) {
@@ -60,7 +60,7 @@ struct Depthwise<'a> {
     image: Image<'a>,
     window: &'a Window,
     weights: &'a [f32],
-    tail: &'a Tail<'a>,
+    tail: &'a EpilogueArgs<'a>,
     lines: Range<usize>,
     out: *mut f32,
     out_width: usize,

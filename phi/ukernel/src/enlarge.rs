@@ -9,10 +9,10 @@ pub fn add_enlarged(isa: Isa, x: Option<&[f32]>, gate: Option<&[f32]>, y: Matrix
     assert!(x.is_none_or(|x| x.len() == out.len()) && gate.is_none_or(|gate| gate.len() == y.columns));
     let (scale, out) = (out.len() / (y.rows * y.columns), out.as_mut_ptr());
     // SAFETY: `x` and `out` have `scale` pixels for each row of `y`, and the gate has one.
-    unsafe { isa.enter(&AddEnlarged { x: x.map_or(out.cast_const(), <[f32]>::as_ptr), gate, y, scale, out }) }
+    unsafe { isa.enter(&UpsampleAdd { x: x.map_or(out.cast_const(), <[f32]>::as_ptr), gate, y, scale, out }) }
 }
 
-struct AddEnlarged<'a> {
+struct UpsampleAdd<'a> {
     x: *const f32,
     gate: Option<&'a [f32]>,
     y: Matrix<'a>,
@@ -20,7 +20,7 @@ struct AddEnlarged<'a> {
     out: *mut f32,
 }
 
-impl Routine for AddEnlarged<'_> {
+impl Routine for UpsampleAdd<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let Self { x, gate, y, scale, out } = *self;

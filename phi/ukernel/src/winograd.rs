@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use crate::simd::{Lanes, Routine, Vector, for_each_vector};
-use crate::{Image, Isa, Matrix, MatrixMut, Tail};
+use crate::{EpilogueArgs, Image, Isa, Matrix, MatrixMut};
 
 /// The result's pixels along the side of a tile.
 pub const SIDE: usize = 4;
@@ -53,7 +53,14 @@ pub fn transform_image(isa: Isa, image: Image, padding: [isize; 2], tiles: &Tile
 }
 
 /// Turns a row of `sums` for each tile into pixels of `out`, which has whole lines of `width` pixels.
-pub fn transform_sums(isa: Isa, sums: Matrix, tiles: &Tiles, width: usize, tail: &Tail, out: MatrixMut) {
+pub fn transform_sums(
+    isa: Isa,
+    sums: Matrix,
+    tiles: &Tiles,
+    width: usize,
+    tail: &EpilogueArgs,
+    out: MatrixMut,
+) {
     assert_eq!([sums.rows, sums.columns], [tiles.run.len(), POINTS * out.columns]);
     assert!(out.rows.is_multiple_of(width));
     tail.assert_fits(out.size());
@@ -165,7 +172,7 @@ struct ToPixels<'a> {
     sums: Matrix<'a>,
     tiles: &'a Tiles,
     width: usize,
-    tail: &'a Tail<'a>,
+    tail: &'a EpilogueArgs<'a>,
     out: MatrixMut<'a>,
 }
 

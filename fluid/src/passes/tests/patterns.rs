@@ -63,7 +63,7 @@ impl Traced {
     }
 
     fn enlarged(&mut self, x: ValueId, scale: usize) -> ValueId {
-        self.apply(Interpolate { layout: LAYOUT, ..AddEnlarged { scale }.resizing() }, &[x])
+        self.apply(Interpolate { layout: LAYOUT, ..UpsampleAdd { scale }.resizing() }, &[x])
     }
 
     fn reshaped(&mut self, x: ValueId, shape: &[i64]) -> ValueId {

@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::{Walk, address, c_types};
-use crate::cuda::launch::{Argument, Function, Launcher, Source, index};
+use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, index};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{self, Binary, Cast, Chain, Compare, Scale, Unary};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DType, DenseTensor, DeviceContext, Op, Result, strided};
 
 register!(Elementwise<Chain>, "elementwise", DType::ALL);
@@ -126,7 +126,7 @@ impl Body {
         Some(())
     }
 
-    fn of(chain: &Chain, operands: &[DType]) -> Result<(Source, Self), Decline> {
+    fn of(chain: &Chain, operands: &[DType]) -> Result<(KernelSource, Self), Decline> {
         let (dtypes, mut body) = (chain.value_dtypes(operands)?, Self::default());
         let mut write = || {
             for (value, &dtype) in operands.iter().enumerate() {
@@ -140,7 +140,7 @@ impl Body {
         };
         let [result, _] = write().ok_or("it does not cover this function or element type")?;
         require(operands.len() <= Chain::MAX_OPERANDS && body.words.len() <= WORDS, "the chain is too long")?;
-        let source = Source::new("chain", &[include_str!("chain.cu")]).define("T", result);
+        let source = KernelSource::new("chain", &[include_str!("chain.cu")]).define("T", result);
         Ok((source.define("BODY", format_args!("{}T result = v{};", body.text, dtypes.len() - 1)), body))
     }
 }
@@ -155,11 +155,11 @@ struct Elementwise<T> {
 impl<T: Op + Clone> Prepare for Elementwise<T> {
     type Op = T;
 
-    fn prepare(op: &T, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
         let chain =
-            Chain::of(&(Arc::new(op.clone()) as _), site.inputs.len()).ok_or("it is not elementwise")?;
+            Chain::of(&(Arc::new(op.clone()) as _), context.inputs.len()).ok_or("it is not elementwise")?;
         let (source, body) =
-            Body::of(&chain, &site.inputs.iter().map(|input| input.dtype).collect::<Vec<_>>())?;
+            Body::of(&chain, &context.inputs.iter().map(|input| input.dtype).collect::<Vec<_>>())?;
         let words = std::array::from_fn(|word| body.words.get(word).copied().unwrap_or(0));
         Ok(Self {
             function: Function::new(source)?,
@@ -170,7 +170,17 @@ impl<T: Op + Clone> Prepare for Elementwise<T> {
     }
 }
 
-impl<T> Kernel for Elementwise<T> {
+impl<T: 'static> Kernel for Elementwise<T> {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn may_overwrite(&self, _: usize) -> bool {
+        true
+    }
+}
+
+impl<T: 'static> Launch for Elementwise<T> {
     fn run(
         &self,
         context: &DeviceContext,
@@ -179,7 +189,8 @@ impl<T> Kernel for Elementwise<T> {
     ) -> Result<()> {
         let (out, mut operands) = (&outputs[0], Operands { addresses: [null_mut(); _], words: self.words });
         for (slot, input) in operands.addresses.iter_mut().zip(inputs) {
-            *slot = address(input)?;
+            // An operand without data is being overwritten, so it is in the result.
+            *slot = address(if input.has_data() { input } else { out })?;
         }
         let strides: [_; Chain::MAX_OPERANDS] = std::array::from_fn(|i| {
             strided::broadcast(inputs.get(i).map_or(&[], |input| input.dims()), out.dims().len())
@@ -193,10 +204,6 @@ impl<T> Kernel for Elementwise<T> {
                 &[&address(out)?, &index(out.numel())?, &operands, &walk, &fault],
             )
         })
-    }
-
-    fn may_overwrite(&self, _: usize) -> bool {
-        true
     }
 }
 
@@ -213,7 +220,7 @@ pub(super) fn functions() -> Vec<Unary> {
 }
 
 /// For each type, one chain with every operator that takes it.
-pub(super) fn sources() -> Vec<Source> {
+pub(super) fn sources() -> Vec<KernelSource> {
     use {Binary::*, Compare::*};
     let dtypes = || DType::ALL.iter().copied().filter(|&dtype| c_types(dtype).is_some());
     let mut links: Vec<(Arc<dyn Op>, Vec<usize>)> = vec![(Arc::new(Scale::IDENTITY), vec![0])];

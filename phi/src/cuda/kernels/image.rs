@@ -1,19 +1,21 @@
 //! Pooling and resizing.
 
+use std::sync::Arc;
+
 use super::{F32, Image, Team, address};
-use crate::cuda::launch::{Argument, Function, Launcher, Source, index};
+use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, index};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{self, Interpolate, Pool2d, Sampling};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(Pool, "pool", F32);
 register!(Resize, "resize", F32);
 
-fn source(name: &'static str) -> Source {
-    Source::new(name, &[include_str!("image.cu")])
+fn source(name: &'static str) -> KernelSource {
+    KernelSource::new(name, &[include_str!("image.cu")])
 }
 
-pub(super) fn sources() -> Vec<Source> {
+pub(super) fn sources() -> Vec<KernelSource> {
     vec![source("pool"), source("resize")]
 }
 
@@ -28,12 +30,18 @@ struct Pool(Pool2d, Function);
 impl Prepare for Pool {
     type Op = Pool2d;
 
-    fn prepare(op: &Pool2d, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Pool2d, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Function::new(source("pool"))?))
     }
 }
 
 impl Kernel for Pool {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Pool {
     fn run(
         &self,
         context: &DeviceContext,
@@ -71,12 +79,18 @@ struct Resize(Interpolate, Function);
 impl Prepare for Resize {
     type Op = Interpolate;
 
-    fn prepare(op: &Interpolate, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Interpolate, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Function::new(source("resize"))?))
     }
 }
 
 impl Kernel for Resize {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Resize {
     fn run(
         &self,
         context: &DeviceContext,

@@ -1,11 +1,12 @@
 //! Reductions, scans and normalisations.
 
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use super::{F32, NUMBERS, Team, Walk, address, c_types};
-use crate::cuda::launch::{Argument, Function, Launcher, Source, index};
+use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, index};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{ArgExtreme, BatchNorm, CumSum, LayerNorm, Reduce, Reduction, Softmax, along};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::shape::{self, Dims};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Op, Result, strided};
 
@@ -16,17 +17,17 @@ register!(Along<Softmax>, "rows", F32);
 register!(Along<BatchNorm>, "rows", F32);
 register!(Along<LayerNorm>, "rows", F32);
 
-fn source(name: &'static str, dtype: DType) -> Source {
+fn source(name: &'static str, dtype: DType) -> KernelSource {
     let ([stored, wide], longest) =
         (c_types(dtype).unwrap_or_default(), if dtype.is_float() { "double" } else { "i64" });
-    Source::new(name, &[include_str!("lines.cu")])
+    KernelSource::new(name, &[include_str!("lines.cu")])
         .define("T", stored)
         .define("WIDE", wide)
         .define("LONGEST", longest)
 }
 
 /// One source holds all the kernels.
-pub(super) fn sources() -> Vec<Source> {
+pub(super) fn sources() -> Vec<KernelSource> {
     NUMBERS.iter().map(|&dtype| source(Reduce::NAME, dtype)).collect()
 }
 
@@ -46,7 +47,7 @@ impl Lines {
 }
 
 /// Launches the kernel on this many threads, with these arguments.
-type Launch<'a> = &'a dyn Fn(usize, &[&dyn Argument]) -> Result<()>;
+type LineLaunch<'a> = &'a dyn Fn(usize, &[&dyn Argument]) -> Result<()>;
 
 trait LineOp: Op + Clone {
     const NAME: &str;
@@ -56,7 +57,7 @@ trait LineOp: Op + Clone {
     }
 
     /// `ends` has the addresses of the first operand and of the result.
-    fn launch(&self, inputs: &[&DenseTensor], ends: [*mut u8; 2], launch: Launch) -> Result<()>;
+    fn launch(&self, inputs: &[&DenseTensor], ends: [*mut u8; 2], launch: LineLaunch) -> Result<()>;
 }
 
 impl LineOp for Reduce {
@@ -67,7 +68,7 @@ impl LineOp for Reduce {
         inputs[0].dtype.is_float() || self.reduction != Reduction::Mean
     }
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let (dims, strides) = (inputs[0].dims(), strided::dense(inputs[0].dims()));
         let is_reduced = self.reduced(dims.len())?;
         let [kept, reduced] = [false, true].map(|side| {
@@ -86,7 +87,7 @@ impl LineOp for Reduce {
 impl LineOp for ArgExtreme {
     const NAME: &str = "arg_extreme";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let (lines, team, threads) = Lines::new(along(inputs[0], self.axis)?)?;
         launch(threads, &[&x, &out, &lines, &team, &i32::from(self.largest)])
     }
@@ -95,7 +96,7 @@ impl LineOp for ArgExtreme {
 impl LineOp for CumSum {
     const NAME: &str = "running_sum";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let parts @ [outer, _, inner] = along(inputs[0], self.axis)?;
         launch(
             outer * inner,
@@ -107,7 +108,7 @@ impl LineOp for CumSum {
 impl LineOp for Softmax {
     const NAME: &str = "softmax";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let (lines, team, threads) = Lines::new(along(inputs[0], self.axis)?)?;
         launch(threads, &[&x, &out, &lines, &team, &i32::from(self.log)])
     }
@@ -116,7 +117,7 @@ impl LineOp for Softmax {
 impl LineOp for LayerNorm {
     const NAME: &str = "layer_norm";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let (outer, normalised) = inputs[0].dims().split_at(shape::axis(self.axis, inputs[0].dims().len())?);
         let (lines, team, threads) = Lines::new([outer.iter().product(), normalised.iter().product(), 1])?;
         let scale = if self.scale { address(inputs[1])? } else { null_mut() };
@@ -132,7 +133,7 @@ impl LineOp for BatchNorm {
         inputs[1].dtype == DType::F32
     }
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: Launch) -> Result<()> {
+    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let dims = inputs[0].dims();
         let (lines, ..) = Lines::new(shape::around(dims, self.layout.channel_axis(dims.len())))?;
         let [mean, variance, scale, shift] = [1, 2, 3, 4].map(|operand| address(inputs[operand]));
@@ -145,13 +146,19 @@ struct Along<T>(T, Function);
 impl<T: LineOp> Prepare for Along<T> {
     type Op = T;
 
-    fn prepare(op: &T, site: &Site) -> Result<Self, Decline> {
-        require(op.covers(site.inputs), "it does not cover this element type")?;
-        Ok(Self(op.clone(), Function::new(source(T::NAME, site.inputs[0].dtype))?))
+    fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
+        require(op.covers(context.inputs), "it does not cover this element type")?;
+        Ok(Self(op.clone(), Function::new(source(T::NAME, context.inputs[0].dtype))?))
     }
 }
 
 impl<T: LineOp> Kernel for Along<T> {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl<T: LineOp> Launch for Along<T> {
     fn run(
         &self,
         context: &DeviceContext,

@@ -18,7 +18,7 @@ mod product;
 
 pub(super) use product::{Convolution, Gemm};
 
-use super::launch::{Argument, Source, THREADS, index};
+use super::launch::{Argument, KernelSource, THREADS, index};
 use crate::shape::MAX_RANK;
 use crate::{DType, DenseTensor, Layout, Result, strided};
 
@@ -27,7 +27,7 @@ const F32: &[DType] = &[DType::F32];
 const NUMBERS: &[DType] = &[DType::U8, DType::I8, DType::I16, DType::I32, DType::I64, DType::F32, DType::F64];
 
 /// Every kernel, for every type and function that it is specialised to.
-pub fn sources() -> Vec<Source> {
+pub fn sources() -> Vec<KernelSource> {
     [chain::sources(), image::sources(), lines::sources(), movement::sources(), product::sources()].concat()
 }
 

@@ -1,9 +1,11 @@
 //! Operators that only move elements, of any type.
 
+use std::sync::Arc;
+
 use super::{Walk, address, c_types};
-use crate::cuda::launch::{Function, Launcher, Source, index};
+use crate::cuda::launch::{Function, KernelSource, Launcher, index};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Concat, Embedding, Expand, Slice, Split, Transpose, along};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::strided::Gather;
 use crate::{DType, DenseTensor, DeviceContext, Op, Result, strided};
 
@@ -14,11 +16,11 @@ register!(Strided<Concat>, "strided", DType::ALL);
 register!(Strided<Split>, "strided", DType::ALL);
 register!(LookUp, "look_up", DType::ALL);
 
-fn source(name: &'static str, size: usize, index: &str) -> Source {
-    Source::new(name, &[include_str!("movement.cu")]).define("SIZE", size).define("INDEX", index)
+fn source(name: &'static str, size: usize, index: &str) -> KernelSource {
+    KernelSource::new(name, &[include_str!("movement.cu")]).define("SIZE", size).define("INDEX", index)
 }
 
-pub(super) fn sources() -> Vec<Source> {
+pub(super) fn sources() -> Vec<KernelSource> {
     [1, 2, 4, 8, 16]
         .into_iter()
         .flat_map(|size| [source("copy_strided", size, "i64"), source("look_up", size, "int")])
@@ -88,12 +90,18 @@ struct Strided<T>(T, Function);
 impl<T: Pieces> Prepare for Strided<T> {
     type Op = T;
 
-    fn prepare(op: &T, site: &Site) -> Result<Self, Decline> {
-        Ok(Self(op.clone(), Function::new(source("copy_strided", site.inputs[0].dtype.size(), "i64"))?))
+    fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
+        Ok(Self(op.clone(), Function::new(source("copy_strided", context.inputs[0].dtype.size(), "i64"))?))
     }
 }
 
 impl<T: Pieces> Kernel for Strided<T> {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl<T: Pieces> Launch for Strided<T> {
     fn run(
         &self,
         context: &DeviceContext,
@@ -117,13 +125,19 @@ struct LookUp(Embedding, Function);
 impl Prepare for LookUp {
     type Op = Embedding;
 
-    fn prepare(op: &Embedding, site: &Site) -> Result<Self, Decline> {
-        let [index, _] = c_types(site.inputs[1].dtype).ok_or("it does not cover these indices")?;
-        Ok(Self(op.clone(), Function::new(source("look_up", site.inputs[0].dtype.size(), index))?))
+    fn prepare(op: &Embedding, context: &PrepareContext) -> Result<Self, Decline> {
+        let [index, _] = c_types(context.inputs[1].dtype).ok_or("it does not cover these indices")?;
+        Ok(Self(op.clone(), Function::new(source("look_up", context.inputs[0].dtype.size(), index))?))
     }
 }
 
 impl Kernel for LookUp {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for LookUp {
     fn run(
         &self,
         context: &DeviceContext,

@@ -81,7 +81,7 @@ KERNEL gemm(const float* a, const float* b, float* out, Sizes sizes, Strides str
 }
 
 // A window along one axis.
-struct Sweep {
+struct WindowAxis {
   int taps, stride, dilation, before;
 
   DEVICE i64 pixel(int position, int tap) const { return i64(position) * stride + i64(tap) * dilation - before; }
@@ -89,7 +89,7 @@ struct Sweep {
 
 struct Geometry {
   Image image, result;
-  Sweep down, across;
+  WindowAxis down, across;
   // The channels of one group.
   int inputs, outputs;
 
@@ -131,7 +131,7 @@ KERNEL convolve_depthwise(const float* x, const float* filter, float* out, Geome
 }
 
 // The position whose window has this tap on this pixel, or a negative number.
-DEVICE int position_of(Sweep sweep, int pixel, int tap, int positions) {
+DEVICE int position_of(WindowAxis sweep, int pixel, int tap, int positions) {
   i64 distance = pixel - sweep.pixel(0, tap);
   bool is_hit = distance >= 0 && distance % sweep.stride == 0 && distance / sweep.stride < positions;
   return is_hit ? distance / sweep.stride : -1;

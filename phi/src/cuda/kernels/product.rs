@@ -1,12 +1,13 @@
 //! Matrix products and convolutions, and the epilogues of those that a library computes.
 
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use super::chain::{functions, unary};
 use super::{F32, Image, Walk, address};
-use crate::cuda::launch::{Argument, Function, Launcher, Source, THREADS, index};
-use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul, Products, Scale, Sweep, Unary};
-use crate::registry::{Decline, Kernel, Prepare, Site};
+use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, THREADS, index};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
+use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul, Products, Scale, Unary, WindowAxis};
 use crate::shape::Dims;
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result, strided};
 
@@ -18,16 +19,16 @@ const TILE: usize = 64;
 const FINISH: &[&str] = &[include_str!("epilogue.cuh")];
 const PRODUCTS: &[&str] = &[include_str!("epilogue.cuh"), include_str!("product.cu")];
 
-fn source(name: &'static str, activation: Option<Unary>) -> Option<Source> {
+fn source(name: &'static str, activation: Option<Unary>) -> Option<KernelSource> {
     let activated = activation.map_or(Some("x".into()), |op| unary(op, "x"))?;
     Some(
-        Source::new(name, if name == "finish" { FINISH } else { PRODUCTS })
+        KernelSource::new(name, if name == "finish" { FINISH } else { PRODUCTS })
             .define("ACTIVATE(x)", format_args!("({activated})")),
     )
 }
 
 /// One source holds all the products.
-pub(super) fn sources() -> Vec<Source> {
+pub(super) fn sources() -> Vec<KernelSource> {
     let epilogues = functions().into_iter().map(|op| source("finish", Some(op)));
     epilogues.chain([source("gemm", None), source("gemm", Some(Unary::Gelu))]).flatten().collect()
 }
@@ -76,9 +77,9 @@ impl Geometry {
         layout: Layout,
         groups: usize,
         image: &DenseTensor,
-        (sweeps, dims): ([Sweep; 2], [usize; 4]),
+        (sweeps, dims): ([WindowAxis; 2], [usize; 4]),
     ) -> Result<Self> {
-        let [down, across] = sweeps.map(|Sweep { taps, stride, dilation, before, .. }| {
+        let [down, across] = sweeps.map(|WindowAxis { taps, stride, dilation, before, .. }| {
             index(before).map(|before| [taps as i32, stride as i32, dilation as i32, before])
         });
         let [image, result] = [image.dims(), &dims].map(|dims| Image::new(layout, dims));
@@ -158,7 +159,7 @@ pub(in crate::cuda) struct Gemm(MatMul, Functions);
 impl Prepare for Gemm {
     type Op = MatMul;
 
-    fn prepare(op: &MatMul, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &MatMul, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Functions::new("gemm", op.epilogue)?))
     }
 }
@@ -189,6 +190,12 @@ impl Gemm {
 }
 
 impl Kernel for Gemm {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Gemm {
     fn run(
         &self,
         context: &DeviceContext,
@@ -208,8 +215,8 @@ pub(in crate::cuda) struct Convolution {
 impl Prepare for Convolution {
     type Op = Conv2d;
 
-    fn prepare(op: &Conv2d, site: &Site) -> Result<Self, Decline> {
-        let is_depthwise = op.groups > 1 && site.inputs[1].with_rank(4, "the filter")?[1] == Some(1);
+    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let is_depthwise = op.groups > 1 && context.inputs[1].with_rank(4, "the filter")?[1] == Some(1);
         let functions =
             Functions::new(if is_depthwise { "convolve_depthwise" } else { "convolve" }, op.epilogue)?;
         Ok(Self { op: op.clone(), is_depthwise, functions })
@@ -250,6 +257,12 @@ impl Convolution {
 }
 
 impl Kernel for Convolution {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Convolution {
     fn run(
         &self,
         context: &DeviceContext,
@@ -265,12 +278,18 @@ struct Transposed(Conv2dTranspose, Functions);
 impl Prepare for Transposed {
     type Op = Conv2dTranspose;
 
-    fn prepare(op: &Conv2dTranspose, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Conv2dTranspose, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Functions::new("convolve_transposed", op.epilogue)?))
     }
 }
 
 impl Kernel for Transposed {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Transposed {
     fn run(
         &self,
         context: &DeviceContext,

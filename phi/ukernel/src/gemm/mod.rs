@@ -5,7 +5,7 @@ mod sweep;
 mod tile;
 
 use crate::simd::{Routine, Vector};
-use crate::{Matrix, MatrixMut, Packed, Packing, Tail};
+use crate::{EpilogueArgs, Matrix, MatrixMut, Packed, Packing};
 use sweep::Sweep;
 
 /// Weights up to this size stay in the second-level cache while rows pass by.
@@ -54,7 +54,7 @@ impl<'a> From<Matrix<'a>> for Rows<'a> {
 }
 
 /// `out = tail(rows * weights)`. It takes as many rows as `out` has, which must be whole lines.
-pub fn gemm(rows: Rows, weights: Packed, tail: &Tail, out: MatrixMut) {
+pub fn gemm(rows: Rows, weights: Packed, tail: &EpilogueArgs, out: MatrixMut) {
     let [depth, columns] = weights.packing.size();
     assert_eq!(columns, out.columns);
     tail.assert_fits(out.size());
@@ -79,7 +79,7 @@ struct Gemm<'a> {
     rows: Rows<'a>,
     segment_len: usize,
     weights: Packed<'a>,
-    tail: &'a Tail<'a>,
+    tail: &'a EpilogueArgs<'a>,
     out: MatrixMut<'a>,
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Gemm;
 use super::tile::{MAX_ROWS, Tile};
-use crate::Tail;
+use crate::EpilogueArgs;
 use crate::simd::{CACHE_LINE, Vector};
 
 /// The part of a panel that every tile of a sweep reads before the next part is touched.
@@ -65,7 +65,7 @@ impl<'a> Sweep<'a> {
         let slab_depth =
             if depth * width <= SLAB { depth } else { depth.div_ceil((depth * width).div_ceil(SLAB)) };
 
-        let (unfinished, mut first_k) = (Tail { bias: tail.bias, ..Tail::default() }, 0);
+        let (unfinished, mut first_k) = (EpilogueArgs { bias: tail.bias, ..EpilogueArgs::default() }, 0);
         while first_k < depth {
             let steps = slab_depth.min(depth - first_k);
             let slab = weights.data.as_ptr().wrapping_add(first_column * depth + first_k * width);

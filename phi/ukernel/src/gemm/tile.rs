@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use crate::Tail;
+use crate::EpilogueArgs;
 use crate::simd::{Lanes, Routine, Vector, prefetch};
 
 pub(super) const MAX_ROWS: usize = 8;
@@ -25,7 +25,7 @@ pub(super) struct Tile<'a> {
     /// Whether `out` holds the sums of earlier slabs.
     pub resumes: bool,
     /// Only the last slab has more than a bias.
-    pub tail: &'a Tail<'a>,
+    pub tail: &'a EpilogueArgs<'a>,
     pub first_row: usize,
     pub first_column: usize,
     pub columns: usize,

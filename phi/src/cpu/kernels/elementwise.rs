@@ -1,16 +1,19 @@
 //! Functions of one and of two elements.
 
+use std::sync::Arc;
+
 use ukernel::{Activation, Arithmetic, Source};
 
+use super::F32;
 use super::{units, unless_overwritten};
 use crate::cpu::MOVE_COST;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Binary, Scale, Unary};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(Map<Unary>, "vector");
-register!(Map<Scale>, "vector");
-register!(Zip, "vector");
+register!(Map<Unary>, "vector", F32);
+register!(Map<Scale>, "vector", F32);
+register!(Zip, "vector", F32);
 
 pub(crate) fn vector_form(op: Unary) -> Option<Activation> {
     Some(match op {
@@ -40,7 +43,7 @@ struct Map<Op> {
 impl Prepare for Map<Unary> {
     type Op = Unary;
 
-    fn prepare(op: &Unary, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Unary, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self {
             activation: vector_form(*op).ok_or("the function has no vector form")?,
             affine: None,
@@ -52,7 +55,7 @@ impl Prepare for Map<Unary> {
 impl Prepare for Map<Scale> {
     type Op = Scale;
 
-    fn prepare(op: &Scale, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Scale, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self {
             activation: Activation::Identity,
             affine: Some([op.scale as f32, op.bias as f32]),
@@ -61,14 +64,24 @@ impl Prepare for Map<Scale> {
     }
 }
 
-impl<Op> Kernel for Map<Op> {
+impl<Op: 'static> Kernel for Map<Op> {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn may_overwrite(&self, _: usize) -> bool {
+        true
+    }
+}
+
+impl<Op: 'static> Launch for Map<Op> {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (cpu, source) = (context.cpu(), unless_overwritten(inputs[0], &outputs[0])?);
+        let (cpu, source) = (context.cpu(), unless_overwritten(inputs[0])?);
         cpu.split(outputs[0].data_mut()?, 1, 2 * MOVE_COST, |own, out| {
             ukernel::map(
                 cpu.isa(),
@@ -80,10 +93,6 @@ impl<Op> Kernel for Map<Op> {
             Ok(())
         })
     }
-
-    fn may_overwrite(&self, _: usize) -> bool {
-        true
-    }
 }
 
 struct Zip(Arithmetic);
@@ -91,7 +100,7 @@ struct Zip(Arithmetic);
 impl Prepare for Zip {
     type Op = Binary;
 
-    fn prepare(op: &Binary, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Binary, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(match op {
             Binary::Add => Arithmetic::Add,
             Binary::Subtract => Arithmetic::Subtract,
@@ -105,6 +114,16 @@ impl Prepare for Zip {
 }
 
 impl Kernel for Zip {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn may_overwrite(&self, _: usize) -> bool {
+        true
+    }
+}
+
+impl Launch for Zip {
     fn run(
         &self,
         context: &DeviceContext,
@@ -112,7 +131,7 @@ impl Kernel for Zip {
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
         let cpu = context.cpu();
-        let data = [unless_overwritten(inputs[0], &outputs[0])?, unless_overwritten(inputs[1], &outputs[0])?];
+        let data = [unless_overwritten(inputs[0])?, unless_overwritten(inputs[1])?];
         // The micro-kernel takes the two innermost axes. A lone axis is divided by element instead.
         let mut walk = Binary::walk(inputs, outputs[0].dims());
         let (columns, across) = walk.pop();
@@ -130,9 +149,5 @@ impl Kernel for Zip {
             ukernel::binary(cpu.isa(), self.0, sources, columns.min(out.len()), out);
             Ok(())
         })
-    }
-
-    fn may_overwrite(&self, _: usize) -> bool {
-        true
     }
 }

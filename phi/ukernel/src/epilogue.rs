@@ -9,7 +9,7 @@ use crate::{Activation, Matrix, math};
 /// `scale * activation(sum + bias + residual) + shift`. It is data, branched on once per tile, so that
 /// it does not multiply the number of tile instances.
 #[derive(Clone, Copy, Default)]
-pub struct Tail<'a> {
+pub struct EpilogueArgs<'a> {
     /// One value per column.
     pub bias: Option<&'a [f32]>,
     /// As large as the result.
@@ -22,7 +22,7 @@ pub struct Tail<'a> {
     pub upcoming: &'a [f32],
 }
 
-impl Tail<'_> {
+impl EpilogueArgs<'_> {
     /// The tail of a block of the result.
     pub fn block(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
         Self {

@@ -1,14 +1,17 @@
 //! Sampling planes at the points of a grid. A point's four neighbours are found once for all channels.
 
+use std::sync::Arc;
+
 use ukernel::MatrixMut;
 
+use super::F32;
 use super::dims4;
 use crate::cpu::MOVE_COST;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::GridSample;
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(Planar, "points");
+register!(Planar, "points", F32);
 
 /// The points whose neighbours stay in the cache while the channels pass by.
 const RUN: usize = 512;
@@ -18,8 +21,8 @@ struct Planar(GridSample);
 impl Prepare for Planar {
     type Op = GridSample;
 
-    fn prepare(op: &GridSample, site: &Site) -> Result<Self, Decline> {
-        require(site.inputs[0].rank() == Some(4), "the image is not flat")?;
+    fn prepare(op: &GridSample, context: &PrepareContext) -> Result<Self, Decline> {
+        require(context.inputs[0].rank() == Some(4), "the image is not flat")?;
         Ok(Self(op.clone()))
     }
 }
@@ -39,6 +42,12 @@ impl Planar {
 }
 
 impl Kernel for Planar {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Planar {
     fn run(
         &self,
         context: &DeviceContext,

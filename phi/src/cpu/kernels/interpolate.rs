@@ -1,25 +1,34 @@
 //! Resizing channels-last images, a pixel's channels at a time.
 
+use std::sync::Arc;
+
+use super::F32;
 use super::strip::images;
 use super::{dims4, units};
 use crate::cpu::MOVE_COST;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Interpolate, Sampling};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
-register!(Resize, "pixels", layout(Layout::Nhwc));
+register!(Resize, "pixels", F32, layout(Layout::Nhwc));
 
 struct Resize(Interpolate);
 
 impl Prepare for Resize {
     type Op = Interpolate;
 
-    fn prepare(op: &Interpolate, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Interpolate, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for Resize {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Resize {
     fn run(
         &self,
         context: &DeviceContext,

@@ -7,13 +7,13 @@ use ukernel::{Image, Rows};
 
 use crate::Result;
 use crate::cpu::with_scratch;
-use crate::ops::Sweep;
+use crate::ops::WindowAxis;
 
 /// The windows of a convolution over some channels of one image.
 pub(super) struct Windows<'a> {
     pub image: Image<'a>,
     pub channels: Range<usize>,
-    pub sweeps: [Sweep; 2],
+    pub sweeps: [WindowAxis; 2],
     /// The number of windows in a line.
     pub per_line: usize,
 }

@@ -1,17 +1,20 @@
 //! Recurrent layers: each step is one product for the whole batch, and vector functions of its gates.
 
-use ukernel::{Activation, Isa, Matrix, MatrixMut, Packing, Tail};
+use std::sync::Arc;
 
+use ukernel::{Activation, EpilogueArgs, Isa, Matrix, MatrixMut, Packing};
+
+use super::F32;
 use super::product::{self};
 use super::vector_form;
 use super::weights::Weights;
 use crate::cpu::with_scratch;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Cell, Recurrence};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::scope::checkpoint;
 use crate::{DType, DenseTensor, DeviceContext, Result};
 
-register!(Steps, "gemm");
+register!(Steps, "gemm", F32, operand_dtypes(&[(5, DType::ALL)]));
 
 struct Steps {
     op: Recurrence,
@@ -23,15 +26,15 @@ struct Steps {
 impl Prepare for Steps {
     type Op = Recurrence;
 
-    fn prepare(op: &Recurrence, site: &Site) -> Result<Self, Decline> {
-        let matrix = site.constant(1).ok_or("the weights are computed at run time")?;
+    fn prepare(op: &Recurrence, context: &PrepareContext) -> Result<Self, Decline> {
+        let matrix = context.constant(1).ok_or("the weights are computed at run time")?;
         let [gates, width] = [matrix.dims()[0], matrix.dims()[1]];
         let activation = match op.cell {
             Cell::Simple(activation) => vector_form(activation).ok_or("the activation has no vector form")?,
             _ => Activation::Tanh,
         };
         let weights = Weights::pack(
-            Packing::for_gemm(site.context.cpu().isa(), width, gates),
+            Packing::for_gemm(context.device.cpu().isa(), width, gates),
             matrix.data()?,
             [1, width],
         )?;
@@ -40,6 +43,16 @@ impl Prepare for Steps {
 }
 
 impl Kernel for Steps {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for Steps {
     fn run(
         &self,
         context: &DeviceContext,
@@ -54,7 +67,7 @@ impl Kernel for Steps {
         cell.copy_from_slice(inputs[4].data()?);
         let lengths = inputs.get(5).map(|lengths| lengths.cast(DType::I64)).transpose()?;
         let lengths = lengths.as_ref().map(DenseTensor::data::<i64>).transpose()?;
-        let tail = Tail { bias: Some(inputs[2].data()?), ..Tail::default() };
+        let tail = EpilogueArgs { bias: Some(inputs[2].data()?), ..EpilogueArgs::default() };
         with_scratch(batch * gates, |own| {
             for step in (0..steps).map(|step| if self.op.reverse { steps - 1 - step } else { step }) {
                 checkpoint()?;
@@ -84,10 +97,6 @@ impl Kernel for Steps {
             }
             Ok(())
         })
-    }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
     }
 }
 

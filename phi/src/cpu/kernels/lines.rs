@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use ukernel::{Image, Tail};
+use ukernel::{EpilogueArgs, Image};
 
-use super::product::Finish;
+use super::product::PreparedEpilogue;
 use crate::cpu::Isa;
-use crate::ops::{Conv2d, Conv2dTranspose, Layer, Sweep};
+use crate::ops::{Conv2d, Conv2dTranspose, Layer, WindowAxis};
 use crate::{DenseTensor, Result};
 
 /// A kernel that can compute some lines of a result on their own, on the calling thread.
 pub(super) trait ByLines: Send + Sync {
-    fn finish(&self) -> &Finish;
+    fn finish(&self) -> &PreparedEpilogue;
 
     /// `band` has at least their [sources](Geometry::sources). `out` and the tail's residual hold them exactly.
     fn lines(
@@ -20,7 +20,7 @@ pub(super) trait ByLines: Send + Sync {
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
-        tail: &Tail,
+        tail: &EpilogueArgs,
         out: &mut [f32],
     ) -> Result<()>;
 }
@@ -38,14 +38,14 @@ impl<'a> Band<'a> {
     }
 
     /// Sweeps over the whole image, as sweeps over these lines.
-    pub fn shift(&self, [down, across]: [Sweep; 2]) -> [Sweep; 2] {
-        [Sweep { before: down.before + self.first_line, ..down }, across]
+    pub fn shift(&self, [down, across]: [WindowAxis; 2]) -> [WindowAxis; 2] {
+        [WindowAxis { before: down.before + self.first_line, ..down }, across]
     }
 }
 
 /// How a convolution meets a given image.
 pub(super) struct Geometry {
-    pub sweeps: [Sweep; 2],
+    pub sweeps: [WindowAxis; 2],
     /// Of the result.
     pub dims: [usize; 4],
     is_transposed: bool,
@@ -78,7 +78,7 @@ impl Geometry {
 
     /// The lines of the image that these of the result depend on.
     pub fn sources(&self, lines: &Range<usize>) -> Range<usize> {
-        let (down @ Sweep { stride, before, input, .. }, last) = (self.sweeps[0], lines.end - 1);
+        let (down @ WindowAxis { stride, before, input, .. }, last) = (self.sweeps[0], lines.end - 1);
         let (start, end) = match self.is_transposed {
             true => (
                 (lines.start + before + 1).saturating_sub(down.span()).div_ceil(stride),

@@ -1,28 +1,37 @@
 //! Pooling, and reductions over neighbouring axes: both fold rows of channels.
 
+use std::sync::Arc;
+
 use ukernel::{Fold, Matrix};
 
+use super::F32;
 use super::strip::images;
 use super::{dims4, units};
 use crate::cpu::{CpuContext, MOVE_COST, with_scratch};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Op, Pool2d, PoolRegion, Pooling, Reduce, Reduction};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
-register!(Pool, "vector", layout(Layout::Nhwc));
-register!(Sum, "vector");
+register!(Pool, "vector", F32, layout(Layout::Nhwc));
+register!(Sum, "vector", F32);
 
 struct Pool(Pool2d);
 
 impl Prepare for Pool {
     type Op = Pool2d;
 
-    fn prepare(op: &Pool2d, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Pool2d, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for Pool {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Pool {
     fn run(
         &self,
         context: &DeviceContext,
@@ -69,9 +78,9 @@ struct Sum(Reduce);
 impl Prepare for Sum {
     type Op = Reduce;
 
-    fn prepare(op: &Reduce, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Reduce, context: &PrepareContext) -> Result<Self, Decline> {
         require(matches!(op.reduction, Reduction::Sum | Reduction::Mean), "it is not a sum or a mean")?;
-        let reduced = op.reduced(site.inputs[0].rank().ok_or("the rank is not known")?)?;
+        let reduced = op.reduced(context.inputs[0].rank().ok_or("the rank is not known")?)?;
         let runs = reduced.chunk_by(bool::eq).filter(|run| run[0]).count();
         require(runs == 1, "the reduced axes are not neighbours")?;
         Ok(Self(op.clone()))
@@ -79,6 +88,12 @@ impl Prepare for Sum {
 }
 
 impl Kernel for Sum {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Sum {
     fn run(
         &self,
         context: &DeviceContext,

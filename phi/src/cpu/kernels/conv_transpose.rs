@@ -4,20 +4,22 @@
 //! set of output channels per pixel of the cell. A band of cells is computed and then spread out.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Arithmetic, MatrixMut, Packing, Source, Tail};
+use ukernel::{Arithmetic, EpilogueArgs, MatrixMut, Packing, Source};
 
+use super::F32;
 use super::dims4;
 use super::lines::{self, Band, ByLines, Geometry};
-use super::product::{Finish, with_repeated_bias};
+use super::product::{PreparedEpilogue, with_repeated_bias};
 use super::strip::Windows;
 use super::weights::Weights;
 use crate::cpu::{Isa, MOVE_COST, with_scratch};
-use crate::ops::{Conv2dTranspose, Sweep};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
+use crate::ops::{Conv2dTranspose, WindowAxis};
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
 
-register!(TransposedConv, "gemm", layout(Layout::Nhwc));
+register!(TransposedConv, "gemm", F32, layout(Layout::Nhwc));
 
 /// The result elements in a band: few enough to stay in the cache until they are spread out.
 const BAND: usize = 32 << 10;
@@ -27,14 +29,14 @@ pub(super) struct TransposedConv {
     weights: Weights,
     /// The size of the dense filter.
     taps: [usize; 2],
-    finish: Finish,
+    finish: PreparedEpilogue,
 }
 
 impl Prepare for TransposedConv {
     type Op = Conv2dTranspose;
 
-    fn prepare(op: &Conv2dTranspose, site: &Site) -> Result<Self, Decline> {
-        let filter = site.constant(1).ok_or("the filter is computed at run time")?;
+    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
+        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
         require(op.groups == 1 && op.window.dilation == [1, 1], "it is grouped or dilated")?;
         let ([inputs, outputs, height, width], stride) =
             (dims4(filter.dims()), op.window.stride.map(|s| s as usize));
@@ -53,13 +55,26 @@ impl Prepare for TransposedConv {
             let phase = y % stride[0] * stride[1] + x % stride[1];
             matrix[(tap * inputs + pair / outputs) * columns + phase * outputs + pair % outputs] = weight;
         }
-        let weights =
-            Weights::pack(Packing::for_gemm(site.context.cpu().isa(), depth, columns), matrix, [columns, 1])?;
-        Ok(Self { op: op.clone(), weights, taps, finish: Finish::new(op.epilogue)? })
+        let weights = Weights::pack(
+            Packing::for_gemm(context.device.cpu().isa(), depth, columns),
+            matrix,
+            [columns, 1],
+        )?;
+        Ok(Self { op: op.clone(), weights, taps, finish: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
 impl Kernel for TransposedConv {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for TransposedConv {
     fn run(
         &self,
         context: &DeviceContext,
@@ -70,14 +85,10 @@ impl Kernel for TransposedConv {
             (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
         lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
-    }
 }
 
 impl ByLines for TransposedConv {
-    fn finish(&self) -> &Finish {
+    fn finish(&self) -> &PreparedEpilogue {
         &self.finish
     }
 
@@ -87,7 +98,7 @@ impl ByLines for TransposedConv {
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
-        tail: &Tail,
+        tail: &EpilogueArgs,
         out: &mut [f32],
     ) -> Result<()> {
         let ([down, across], [_, _, width, channels], image) = (geometry.sweeps, geometry.dims, band.image);
@@ -98,13 +109,8 @@ impl ByLines for TransposedConv {
             width,
             channels,
         };
-        let sweeps = [(down.input, self.taps[0]), (across.input, self.taps[1])].map(|(input, taps)| Sweep {
-            input,
-            taps,
-            stride: 1,
-            dilation: 1,
-            before: taps - 1,
-            after: taps - 1,
+        let sweeps = [(down.input, self.taps[0]), (across.input, self.taps[1])].map(|(input, taps)| {
+            WindowAxis { input, taps, stride: 1, dilation: 1, before: taps - 1, after: taps - 1 }
         });
         let windows = Windows {
             image,
@@ -120,7 +126,7 @@ impl ByLines for TransposedConv {
                 let lines = cells.lines_for(first..first + out.len() / (width * channels));
                 with_scratch(lines.len() * cells.per_line * columns, |sums| {
                     windows.with_rows(lines, |rows| {
-                        let tail = Tail { bias, ..Tail::default() };
+                        let tail = EpilogueArgs { bias, ..EpilogueArgs::default() };
                         ukernel::gemm(rows, self.weights.packed(0)?, &tail, MatrixMut::new(sums, columns));
                         Ok(())
                     })?;
@@ -142,8 +148,8 @@ impl ByLines for TransposedConv {
 
 /// The grid of cells over a result, which the padding crops.
 struct Cells {
-    down: Sweep,
-    across: Sweep,
+    down: WindowAxis,
+    across: WindowAxis,
     per_line: usize,
     width: usize,
     channels: usize,
@@ -151,7 +157,7 @@ struct Cells {
 
 impl Cells {
     fn lines_for(&self, pixel_lines: Range<usize>) -> Range<usize> {
-        let Sweep { before, stride, .. } = self.down;
+        let WindowAxis { before, stride, .. } = self.down;
         (pixel_lines.start + before) / stride..(pixel_lines.end + before).div_ceil(stride)
     }
 

@@ -1,41 +1,54 @@
 //! Matrix products: by constant weights, which are packed once, and between computed tensors.
 
-use ukernel::{Matrix, MatrixMut, Packing, Tail};
+use std::sync::Arc;
 
-use super::product::{self, Finish};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
+
+use super::F32;
+use super::product::{self, PreparedEpilogue};
 use super::weights::Weights;
-use crate::cpu::{MOVE_COST, with_scratch};
+use crate::cpu::MOVE_COST;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Epilogue, MatMul};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::shape::Dims;
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(Linear, "gemm", rank(1));
-register!(Batched, "batched");
+register!(Linear, "gemm", F32, rank(1));
+register!(Batched, "batched", F32);
 
 struct Linear {
     weights: Weights,
-    finish: Finish,
+    finish: PreparedEpilogue,
 }
 
 impl Prepare for Linear {
     type Op = MatMul;
 
-    fn prepare(op: &MatMul, site: &Site) -> Result<Self, Decline> {
-        let matrix = site.constant(1).ok_or("the right operand is computed at run time")?;
+    fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
+        let matrix = context.constant(1).ok_or("the right operand is computed at run time")?;
         let &[rows, columns] = matrix.dims() else { return Err("the weights are not one matrix".into()) };
         require(!op.transpose[0], "the left operand is transposed")?;
         let (size, strides) =
             if op.transpose[1] { ([columns, rows], [1, columns]) } else { ([rows, columns], [columns, 1]) };
-        let packing = Packing::for_gemm(site.context.cpu().isa(), size[0], size[1]);
+        let packing = Packing::for_gemm(context.device.cpu().isa(), size[0], size[1]);
         Ok(Self {
             weights: Weights::pack(packing, matrix.data()?, strides)?,
-            finish: Finish::new(op.epilogue)?,
+            finish: PreparedEpilogue::new(op.epilogue)?,
         })
     }
 }
 
 impl Kernel for Linear {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for Linear {
     fn run(
         &self,
         context: &DeviceContext,
@@ -51,10 +64,6 @@ impl Kernel for Linear {
             product::multiply(context.cpu(), x, &self.weights, tail, MatrixMut::new(out, columns))
         })
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
-    }
 }
 
 struct Batched(MatMul);
@@ -62,13 +71,19 @@ struct Batched(MatMul);
 impl Prepare for Batched {
     type Op = MatMul;
 
-    fn prepare(op: &MatMul, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &MatMul, _: &PrepareContext) -> Result<Self, Decline> {
         require(op.epilogue == Epilogue::default(), "it has an epilogue")?;
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for Batched {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Batched {
     fn run(
         &self,
         context: &DeviceContext,
@@ -85,7 +100,7 @@ impl Kernel for Batched {
         let packing = Packing::for_gemm(cpu.isa(), depth, columns);
         let transposed = products.strides[0][1] != 1;
         cpu.split_planes(out, [rows, columns], depth + MOVE_COST, |index, part, out| {
-            with_scratch(packing.storage_len() + if transposed { rows * depth } else { 0 }, |scratch| {
+            cpu.with_scratch(packing.storage_len() + if transposed { rows * depth } else { 0 }, |scratch| {
                 let (panels, turned) = scratch.split_at_mut(packing.storage_len());
                 let [a, b] = products.batch.at(index).map(|matrix| matrix as usize);
                 let mut x = &left[a * rows * depth..][..rows * depth];
@@ -95,7 +110,7 @@ impl Kernel for Batched {
                 }
                 let x = Matrix::new(x, depth).block(part, 0..depth);
                 let packed = packing.pack(&right[b * depth * columns..], products.strides[1], panels);
-                ukernel::gemm(x.into(), packed, &Tail::default(), MatrixMut::new(out, columns));
+                ukernel::gemm(x.into(), packed, &EpilogueArgs::default(), MatrixMut::new(out, columns));
                 Ok(())
             })
         })

@@ -4,18 +4,20 @@
 //! product, and keeps its last two such lines, which are all that a line of the result can need.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Image, Matrix, MatrixMut, Packed, Packing, Tail};
+use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut, Packed, Packing};
 
+use super::F32;
 use super::dims4;
 use super::strip::{Windows, images};
 use super::weights::order_by_tap;
 use crate::cpu::{Isa, MOVE_COST, with_scratch};
-use crate::ops::{Op, Pyramid, Sweep};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
+use crate::ops::{Op, Pyramid, WindowAxis};
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(ByLine, "lines");
+register!(ByLine, "lines", F32);
 
 /// The lines of the result that stay in the cache until every level is added.
 const STEP: usize = 4;
@@ -27,13 +29,19 @@ struct ByLine(Pyramid);
 impl Prepare for ByLine {
     type Op = Pyramid;
 
-    fn prepare(op: &Pyramid, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Pyramid, _: &PrepareContext) -> Result<Self, Decline> {
         require(op.scales.iter().skip(1).all(|&scale| scale > 1), "a later level has the full size")?;
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for ByLine {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for ByLine {
     fn run(
         &self,
         context: &DeviceContext,
@@ -120,7 +128,7 @@ fn fill(isa: Isa, levels: &[Level], channels: usize, lines: Range<usize>, out: &
 impl Level<'_> {
     fn convolve(&self, lines: Range<usize>, out: MatrixMut) -> Result<()> {
         let image = self.image;
-        let sweeps = [image.height, image.width].map(|input| Sweep {
+        let sweeps = [image.height, image.width].map(|input| WindowAxis {
             input,
             taps: 3,
             stride: 1,
@@ -131,7 +139,7 @@ impl Level<'_> {
         Windows { image, channels: 0..image.channels, sweeps, per_line: image.width }.with_rows(
             lines,
             |rows| {
-                ukernel::gemm(rows, self.weights, &Tail::default(), out);
+                ukernel::gemm(rows, self.weights, &EpilogueArgs::default(), out);
                 Ok(())
             },
         )
@@ -155,7 +163,7 @@ impl Ring<'_> {
             if y >= self.next {
                 let pixels = Matrix::new(&data[y * width * channels..][..width * channels], channels);
                 let taps = MatrixMut::new(&mut self.taps[y % 2 * len..][..len], len / width);
-                ukernel::gemm(pixels.into(), level.weights, &Tail::default(), taps);
+                ukernel::gemm(pixels.into(), level.weights, &EpilogueArgs::default(), taps);
                 self.next = y + 1;
             }
         }

@@ -4,9 +4,11 @@
 //! top of the band, so only the seams between tasks are computed twice.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Image, Tail};
+use ukernel::{EpilogueArgs, Image};
 
+use super::F32;
 use super::conv::DenseConv;
 use super::conv_transpose::TransposedConv;
 use super::depthwise::Depthwise;
@@ -15,11 +17,11 @@ use super::strip::images;
 use super::tiling::Tiling;
 use super::{dims4, units};
 use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{ConvStack, Layer};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
 
-register!(Strips, "strips", layout(Layout::Nhwc));
+register!(Strips, "strips", F32, layout(Layout::Nhwc));
 
 /// The elements in all bands together. Only two are in use at a time, and short steps move more lines up.
 const BANDS: usize = 384 << 10;
@@ -34,18 +36,20 @@ struct Strips {
 impl Prepare for Strips {
     type Op = ConvStack;
 
-    fn prepare(op: &ConvStack, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &ConvStack, context: &PrepareContext) -> Result<Self, Decline> {
         let (_, inner) = op.0.split_last().ok_or("it has no layers")?;
         require(inner.iter().all(|layer| !layer.epilogue().residual), "an inner layer has a residual")?;
         let image = Fact::new(DType::F32, [None; 4]);
         let kernels = op.layers().map(|(layer, own)| {
-            let site =
-                Site { inputs: &ConvStack::operands(&image, &site.inputs[own]), context: site.context };
+            let context = PrepareContext {
+                inputs: &ConvStack::operands(&image, &context.inputs[own]),
+                device: context.device,
+            };
             match layer {
-                Layer::Conv(op) if op.groups > 1 => boxed::<Depthwise>(op, &site),
-                Layer::Conv(op) => boxed::<DenseConv>(op, &site),
+                Layer::Conv(op) if op.groups > 1 => boxed::<Depthwise>(op, &context),
+                Layer::Conv(op) => boxed::<DenseConv>(op, &context),
                 Layer::Transposed(op) => {
-                    boxed::<Tiling>(op, &site).or_else(|_| boxed::<TransposedConv>(op, &site))
+                    boxed::<Tiling>(op, &context).or_else(|_| boxed::<TransposedConv>(op, &context))
                 }
             }
         });
@@ -53,18 +57,28 @@ impl Prepare for Strips {
     }
 }
 
-fn boxed<K: Prepare + ByLines>(op: &K::Op, site: &Site) -> Result<Box<dyn ByLines>, Decline> {
-    Ok(Box::new(K::prepare(op, site)?))
+fn boxed<K: Prepare + ByLines>(op: &K::Op, context: &PrepareContext) -> Result<Box<dyn ByLines>, Decline> {
+    Ok(Box::new(K::prepare(op, context)?))
 }
 
 impl Kernel for Strips {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        self.op.layers().any(|(_, own)| own.start == operand)
+    }
+}
+
+impl Launch for Strips {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (mut stages, mut image, mut last_operands) = (Vec::new(), inputs[0].hollow(), 0..0);
+        let (mut stages, mut image, mut last_operands) = (Vec::new(), inputs[0].without_data(), 0..0);
         for ((layer, own), kernel) in self.op.layers().zip(&self.kernels) {
             let operands = ConvStack::operands(&image, &inputs[own.clone()]);
             let (geometry, tail) =
@@ -95,7 +109,7 @@ impl Kernel for Strips {
                             ahead[0]..ahead[1],
                             inputs[0].dims()[2] * inputs[0].dims()[3],
                         );
-                        let tail = Tail { upcoming, ..tail.block(pixel..pixel + count, 0..channels) };
+                        let tail = EpilogueArgs { upcoming, ..tail.block(pixel..pixel + count, 0..channels) };
                         compute(
                             cpu.isa(),
                             source(index),
@@ -111,17 +125,13 @@ impl Kernel for Strips {
             })
         })
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        self.op.layers().any(|(_, own)| own.start == operand)
-    }
 }
 
 struct Stage<'a> {
     kernel: &'a dyn ByLines,
     geometry: Geometry,
     /// Without the residual.
-    tail: Tail<'a>,
+    tail: EpilogueArgs<'a>,
 }
 
 /// Some lines of a stage's result.
@@ -161,7 +171,7 @@ fn compute(
     stages: &[Stage],
     bands: &mut [Rolling],
     lines: Range<usize>,
-    tail: &Tail,
+    tail: &EpilogueArgs,
     out: &mut [f32],
 ) -> Result<()> {
     let (stage, earlier) = (&stages[stages.len() - 1], &stages[..stages.len() - 1]);

@@ -3,33 +3,35 @@
 //! A line of the result is then one line of the image times one row of the filter, and is written where it belongs.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Matrix, MatrixMut, Packing, Tail};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
+use super::F32;
 use super::dims4;
 use super::lines::{self, Band, ByLines, Geometry};
-use super::product::{Finish, with_repeated_bias};
+use super::product::{PreparedEpilogue, with_repeated_bias};
 use super::weights::Weights;
 use crate::cpu::{Isa, MOVE_COST};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
-register!(Tiling, "tiles", layout(Layout::Nhwc), rank(1));
+register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(1));
 
 pub(super) struct Tiling {
     op: Conv2dTranspose,
     /// A matrix for each row of the filter.
     weights: Weights,
-    finish: Finish,
+    finish: PreparedEpilogue,
 }
 
 impl Prepare for Tiling {
     type Op = Conv2dTranspose;
 
-    fn prepare(op: &Conv2dTranspose, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
         let (filter, isa) =
-            (site.constant(1).ok_or("the filter is computed at run time")?, site.context.cpu().isa());
+            (context.constant(1).ok_or("the filter is computed at run time")?, context.device.cpu().isa());
         let [inputs, outputs, height, width] = dims4(filter.dims());
         let is_whole = op.window.padding == Padding::Explicit([[0; 2]; 2])
             && op.output_padding == [0; 2]
@@ -49,11 +51,21 @@ impl Prepare for Tiling {
                 panel.pack(&by_row[row * inputs * columns + first..], [columns, 1], out);
             },
         )?;
-        Ok(Self { op: op.clone(), weights, finish: Finish::new(op.epilogue)? })
+        Ok(Self { op: op.clone(), weights, finish: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
 impl Kernel for Tiling {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for Tiling {
     fn run(
         &self,
         context: &DeviceContext,
@@ -64,14 +76,10 @@ impl Kernel for Tiling {
             (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
         lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
-    }
 }
 
 impl ByLines for Tiling {
-    fn finish(&self) -> &Finish {
+    fn finish(&self) -> &PreparedEpilogue {
         &self.finish
     }
 
@@ -81,7 +89,7 @@ impl ByLines for Tiling {
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
-        tail: &Tail,
+        tail: &EpilogueArgs,
         out: &mut [f32],
     ) -> Result<()> {
         let ([depth, columns], rows, width) =
@@ -91,7 +99,12 @@ impl ByLines for Tiling {
                 let pixels =
                     &band.image.data[(line / rows - band.first_line) * width * depth..][..width * depth];
                 let (weights, out) = (self.weights.packed(line % rows)?, MatrixMut::new(out, columns));
-                ukernel::gemm(Matrix::new(pixels, depth).into(), weights, &Tail { bias, ..*tail }, out);
+                ukernel::gemm(
+                    Matrix::new(pixels, depth).into(),
+                    weights,
+                    &EpilogueArgs { bias, ..*tail },
+                    out,
+                );
             }
             Ok(())
         })

@@ -1,28 +1,37 @@
 //! Transposition and concatenation, on all threads.
 
+use std::sync::Arc;
+
 use ukernel::{Matrix, MatrixMut};
 
+use super::F32;
 use super::units;
 use crate::cpu::MOVE_COST;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Concat, Op, Transpose, along};
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::strided::{self, Walk};
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(Permute, "blocked");
-register!(Join, "rows");
+register!(Permute, "blocked", F32);
+register!(Join, "rows", F32);
 
 struct Permute(Transpose);
 
 impl Prepare for Permute {
     type Op = Transpose;
 
-    fn prepare(op: &Transpose, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Transpose, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for Permute {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Permute {
     fn run(
         &self,
         context: &DeviceContext,
@@ -56,12 +65,18 @@ struct Join(Concat);
 impl Prepare for Join {
     type Op = Concat;
 
-    fn prepare(op: &Concat, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Concat, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
 impl Kernel for Join {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Join {
     fn run(
         &self,
         context: &DeviceContext,

@@ -1,12 +1,12 @@
 //! What matmul and the convolutions share: the epilogue, and the division of a product.
 
-use ukernel::{Matrix, MatrixMut, Packing, Tail};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
 use super::vector_form;
 use super::weights::Weights;
 use crate::cpu::{CpuContext, MOVE_COST, with_scratch};
+use crate::kernel::Decline;
 use crate::ops::Epilogue;
-use crate::registry::Decline;
 use crate::{DType, DenseTensor, Result};
 
 /// The elements of the left operand that one task works on: a part of the second-level cache.
@@ -18,23 +18,23 @@ const MIN_BLOCK_ROWS: usize = 192;
 const MIN_BLOCK_PANELS: usize = 6;
 
 /// An epilogue that the micro-kernels can carry out.
-pub(super) struct Finish {
+pub(super) struct PreparedEpilogue {
     epilogue: Epilogue,
-    tail: Tail<'static>,
+    tail: EpilogueArgs<'static>,
 }
 
-impl Finish {
+impl PreparedEpilogue {
     pub fn new(epilogue: Epilogue) -> Result<Self, Decline> {
         let activation =
             epilogue.activation.map(|op| vector_form(op).ok_or("the activation has no vector form"));
         let activation = activation.transpose()?.unwrap_or_default();
         let affine = epilogue.affine.map(|affine| [affine.scale as f32, affine.bias as f32]);
-        Ok(Self { epilogue, tail: Tail { activation, affine, ..Tail::default() } })
+        Ok(Self { epilogue, tail: EpilogueArgs { activation, affine, ..EpilogueArgs::default() } })
     }
 
     /// All but the residual. `bias` is the operand after the weights, if there is one.
-    pub fn tail<'a>(&self, bias: Option<&&'a DenseTensor>) -> Result<Tail<'a>> {
-        Ok(Tail {
+    pub fn tail<'a>(&self, bias: Option<&&'a DenseTensor>) -> Result<EpilogueArgs<'a>> {
+        Ok(EpilogueArgs {
             bias: bias.filter(|_| self.epilogue.bias).map(|bias| bias.data()).transpose()?,
             ..self.tail
         })
@@ -46,18 +46,18 @@ impl Finish {
         inputs: &[&DenseTensor],
         dims: &[usize],
         out: &mut DenseTensor,
-        multiply: impl FnOnce(&Tail, &mut [f32]) -> Result<()>,
+        multiply: impl FnOnce(&EpilogueArgs, &mut [f32]) -> Result<()>,
     ) -> Result<()> {
         let residual = self.epilogue.residual_in(inputs);
         if residual.is_some_and(|residual| residual.dims() != dims) {
             // A residual that broadcasts is too rare for a path in the micro-kernels.
             let mut product = DenseTensor::zeros(DType::F32, dims)?;
-            multiply(&Tail::default(), product.data_mut()?)?;
+            multiply(&EpilogueArgs::default(), product.data_mut()?)?;
             return self.epilogue.apply(product, dims.len() - 1, inputs, out);
         }
         let residual =
             residual.map(DenseTensor::data).transpose()?.map(|data| Matrix::new(data, dims[dims.len() - 1]));
-        multiply(&Tail { residual, ..self.tail(inputs.get(2))? }, out.data_mut()?)
+        multiply(&EpilogueArgs { residual, ..self.tail(inputs.get(2))? }, out.data_mut()?)
     }
 }
 
@@ -108,7 +108,7 @@ pub(super) fn multiply(
     cpu: &CpuContext,
     x: Matrix,
     weights: &Weights,
-    tail: &Tail,
+    tail: &EpilogueArgs,
     out: MatrixMut,
 ) -> Result<()> {
     let ([depth, _], packed) = (weights.packing.size(), weights.packed(0)?);

@@ -12,7 +12,7 @@ type Build = dyn Fn(&[i64]) -> Result<Arc<dyn Op>> + Send + Sync;
 
 /// An operator that is built from its last operand, such as a reduction whose axes are computed. This is rare,
 /// so it has no tuned kernel.
-pub struct Late {
+pub struct DynamicAttrOp {
     /// Built from any valid numbers, for the name and the types.
     pub example: Arc<dyn Op>,
     /// The operands of the operator itself.
@@ -21,7 +21,7 @@ pub struct Late {
     pub build: Box<Build>,
 }
 
-impl Op for Late {
+impl Op for DynamicAttrOp {
     fn name(&self) -> &'static str {
         self.example.name()
     }
@@ -53,8 +53,8 @@ impl Op for Late {
 }
 
 /// What the function has captured cannot be shown, so it is told from others by its address.
-impl fmt::Debug for Late {
+impl fmt::Debug for DynamicAttrOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Late({:?}, {:p})", self.example, &raw const *self)
+        write!(f, "DynamicAttrOp({:?}, {:p})", self.example, &raw const *self)
     }
 }

@@ -1,37 +1,43 @@
 //! Dense and grouped convolution as a matrix product whose rows are pixels.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Matrix, MatrixMut, Packing, Tail};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
+use super::F32;
 use super::dims4;
 use super::lines::{Band, ByLines, Geometry};
-use super::product::{self, Finish, Lines};
+use super::product::{self, Lines, PreparedEpilogue};
 use super::strip::{Windows, images};
 use super::weights::Weights;
 use crate::cpu::Isa;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::Conv2d;
-use crate::registry::{Decline, Kernel, Prepare, Site};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
-register!(DenseConv, "gemm", layout(Layout::Nhwc));
+register!(DenseConv, "gemm", F32, layout(Layout::Nhwc));
 
 pub(super) struct DenseConv {
     op: Conv2d,
     groups: Vec<Weights>,
-    finish: Finish,
+    finish: PreparedEpilogue,
 }
 
 impl Prepare for DenseConv {
     type Op = Conv2d;
 
-    fn prepare(op: &Conv2d, site: &Site) -> Result<Self, Decline> {
-        let filter = site.constant(1).ok_or("the filter is computed at run time")?;
+    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
         let (outputs, depth) = (filter.dims()[0], filter.numel() / filter.dims()[0]);
-        let packing = Packing::for_gemm(site.context.cpu().isa(), depth, outputs / op.groups);
+        let packing = Packing::for_gemm(context.device.cpu().isa(), depth, outputs / op.groups);
         let groups = filter.data()?.chunks(filter.numel() / op.groups);
         let groups = groups.map(|group| Weights::pack_filters(packing, group, depth / filter.dims()[1]));
-        Ok(Self { op: op.clone(), groups: groups.collect::<Result<_>>()?, finish: Finish::new(op.epilogue)? })
+        Ok(Self {
+            op: op.clone(),
+            groups: groups.collect::<Result<_>>()?,
+            finish: PreparedEpilogue::new(op.epilogue)?,
+        })
     }
 }
 
@@ -43,6 +49,16 @@ impl DenseConv {
 }
 
 impl Kernel for DenseConv {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for DenseConv {
     fn run(
         &self,
         context: &DeviceContext,
@@ -98,15 +114,11 @@ impl Kernel for DenseConv {
             Ok(())
         })
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
-    }
 }
 
 /// For one group only.
 impl ByLines for DenseConv {
-    fn finish(&self) -> &Finish {
+    fn finish(&self) -> &PreparedEpilogue {
         &self.finish
     }
 
@@ -116,7 +128,7 @@ impl ByLines for DenseConv {
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
-        tail: &Tail,
+        tail: &EpilogueArgs,
         out: &mut [f32],
     ) -> Result<()> {
         let ([_, _, per_line, channels], image, weights) =

@@ -1,11 +1,13 @@
 //! The kernels that are registered once, for every backend and element type.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::device::Stream;
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Communicate, Op, Print, Side, SyncCalcStream, Transfer};
-use crate::registry::{Decline, Kernel, KernelDef, Prepare, Site, require};
+use crate::registry::KernelDef;
 use crate::{Backend, DType, DenseTensor, DeviceContext, Place, Result};
 
 inventory::submit! { KernelDef::new::<Move>("copy", Backend::Any, DType::ALL) }
@@ -18,12 +20,22 @@ struct Move(Side);
 impl Prepare for Move {
     type Op = Transfer;
 
-    fn prepare(op: &Transfer, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Transfer, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.to))
     }
 }
 
 impl Kernel for Move {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn allocates_results(&self) -> bool {
+        true
+    }
+}
+
+impl Launch for Move {
     fn run(
         &self,
         context: &DeviceContext,
@@ -36,10 +48,6 @@ impl Kernel for Move {
         }
         Ok(())
     }
-
-    fn allocates_results(&self) -> bool {
-        true
-    }
 }
 
 struct Synchronize;
@@ -47,12 +55,18 @@ struct Synchronize;
 impl Prepare for Synchronize {
     type Op = SyncCalcStream;
 
-    fn prepare(_: &SyncCalcStream, _: &Site) -> Result<Self, Decline> {
+    fn prepare(_: &SyncCalcStream, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self)
     }
 }
 
 impl Kernel for Synchronize {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Synchronize {
     fn run(&self, context: &DeviceContext, _: &[&DenseTensor], _: &mut [DenseTensor]) -> Result<()> {
         context.stream().map_or(Ok(()), Stream::synchronize)
     }
@@ -66,12 +80,18 @@ struct Printer {
 impl Prepare for Printer {
     type Op = Print;
 
-    fn prepare(op: &Print, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Print, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self { op: op.clone(), calls: 0.into() })
     }
 }
 
 impl Kernel for Printer {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Printer {
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let is_silent = self.op.first_calls.is_some_and(|limit| self.calls.fetch_add(1, Relaxed) >= limit);
         if is_silent { Ok(()) } else { self.op.reference(inputs, outputs) }
@@ -83,9 +103,9 @@ struct Collect(Communicate);
 impl Prepare for Collect {
     type Op = Communicate;
 
-    fn prepare(op: &Communicate, site: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Communicate, context: &PrepareContext) -> Result<Self, Decline> {
         require(
-            site.context.device().is_none_or(|device| device.driver().has_communicator()),
+            context.device.device().is_none_or(|device| device.driver().has_communicator()),
             "the device has no collectives",
         )?;
         Ok(Self(op.clone()))
@@ -93,6 +113,12 @@ impl Prepare for Collect {
 }
 
 impl Kernel for Collect {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for Collect {
     fn run(
         &self,
         context: &DeviceContext,

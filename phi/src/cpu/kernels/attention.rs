@@ -1,16 +1,18 @@
 //! Attention a head at a time. Heads are read and written where they lie, and scores never leave the cache.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ukernel::{Activation, Matrix, MatrixMut, Packing, Tail};
+use ukernel::{Activation, EpilogueArgs, Matrix, MatrixMut, Packing};
 
+use super::F32;
 use super::dims4;
 use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Attention, Op};
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Result, strided};
 
-register!(ByHead, "heads");
+register!(ByHead, "heads", F32);
 
 /// The queries whose scores exist at one time.
 const QUERIES: usize = 48;
@@ -20,7 +22,7 @@ struct ByHead(Attention);
 impl Prepare for ByHead {
     type Op = Attention;
 
-    fn prepare(op: &Attention, _: &Site) -> Result<Self, Decline> {
+    fn prepare(op: &Attention, _: &PrepareContext) -> Result<Self, Decline> {
         let [queries, keys, values] = &op.orders;
         require(
             queries.0[3] == 3 && keys.0[2..].contains(&3) && values.0[2..].contains(&3),
@@ -106,9 +108,9 @@ impl ByHead {
                 let own = first..tokens.len().min(first + QUERIES);
                 let (rows, scores) =
                     (tokens.start + own.start..tokens.start + own.end, &mut scores[..own.len() * count]);
-                let tail = Tail {
+                let tail = EpilogueArgs {
                     residual: mask.as_ref().map(|mask| mask.rows(head, rows.clone())),
-                    ..Tail::default()
+                    ..EpilogueArgs::default()
                 };
                 ukernel::gemm(
                     queries.rows(head, rows).into(),
@@ -120,7 +122,7 @@ impl ByHead {
                 ukernel::gemm(
                     Matrix::new(scores, count).into(),
                     values,
-                    &Tail::default(),
+                    &EpilogueArgs::default(),
                     out.block(own, 0..channels),
                 );
             }
@@ -130,6 +132,12 @@ impl ByHead {
 }
 
 impl Kernel for ByHead {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+}
+
+impl Launch for ByHead {
     fn run(
         &self,
         context: &DeviceContext,

@@ -1,22 +1,24 @@
 //! Dense convolution with a quarter of the multiplications. [`ukernel::winograd`] has the method for a 3x3 filter.
 //! A larger one is cut into 3x3 blocks, whose sums are added up before they are turned back into pixels.
 
+use std::sync::Arc;
 use std::sync::OnceLock;
 
 use ukernel::winograd::{FILTER_TRANSFORM, POINTS, SIDE, Tiles, transform_image, transform_sums};
-use ukernel::{Image, Matrix, MatrixMut, Tail};
+use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut};
 
+use super::F32;
 use super::conv::DenseConv;
 use super::dims4;
-use super::product::Finish;
+use super::product::PreparedEpilogue;
 use super::strip::images;
 use super::weights::Weights;
 use crate::cpu::{CpuContext, Isa, with_scratch};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
-use crate::registry::{Decline, Kernel, Prepare, Site, require};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
-register!(Winograd, "winograd", layout(Layout::Nhwc), rank(1));
+register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(1));
 
 /// With fewer channels on either side, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 16;
@@ -37,14 +39,14 @@ struct Winograd {
     /// A matrix for each point of each block. Beside a direct kernel, they are made when an image first needs them.
     points: OnceLock<Weights>,
     direct: Option<DenseConv>,
-    finish: Finish,
+    finish: PreparedEpilogue,
 }
 
 impl Prepare for Winograd {
     type Op = Conv2d;
 
-    fn prepare(op: &Conv2d, site: &Site) -> Result<Self, Decline> {
-        let filter = site.constant(1).ok_or("the filter is computed at run time")?;
+    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
         let [outputs, inputs, height, width] = dims4(filter.dims());
         let is_plain = op.groups == 1 && op.window.stride == [1, 1] && op.window.dilation == [1, 1];
         require(
@@ -55,12 +57,12 @@ impl Prepare for Winograd {
             inputs.min(outputs) >= MIN_CHANNELS && filter.numel() <= MAX_WEIGHTS,
             "it would not be faster",
         )?;
-        let (direct, blocks) = (DenseConv::prepare(op, site)?, [height / 3, width / 3]);
+        let (direct, blocks) = (DenseConv::prepare(op, context)?, [height / 3, width / 3]);
         let (points, direct) = match filter.numel() {
             ..SMALL_WEIGHTS => (transform_filters(direct.weights(), blocks)?.into(), None),
             _ => (OnceLock::new(), Some(direct)),
         };
-        Ok(Self { op: op.clone(), blocks, points, direct, finish: Finish::new(op.epilogue)? })
+        Ok(Self { op: op.clone(), blocks, points, direct, finish: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
@@ -85,6 +87,16 @@ fn transform_filters(direct: &Weights, [down, across]: [usize; 2]) -> Result<Wei
 }
 
 impl Kernel for Winograd {
+    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        Ok(self)
+    }
+
+    fn is_prepacked(&self, operand: usize) -> bool {
+        operand == 1
+    }
+}
+
+impl Launch for Winograd {
     fn run(
         &self,
         context: &DeviceContext,
@@ -118,10 +130,6 @@ impl Kernel for Winograd {
             })
         })
     }
-
-    fn absorbs(&self, operand: usize) -> bool {
-        operand == 1
-    }
 }
 
 /// Some channels in some lines of one result, from a multiple of [`SIDE`] on.
@@ -154,7 +162,7 @@ impl Winograd {
         [lines.div_ceil(down) * SIDE * width, outputs.div_ceil(panel).div_ceil(across) * panel]
     }
 
-    fn band(&self, isa: Isa, band: &Band, tail: &Tail, mut out: MatrixMut) -> Result<()> {
+    fn band(&self, isa: Isa, band: &Band, tail: &EpilogueArgs, mut out: MatrixMut) -> Result<()> {
         let ([pixels, outputs], inputs, per_line) =
             (out.size(), band.image.channels, band.width.div_ceil(SIDE));
         let (skipped, count) =
@@ -192,7 +200,7 @@ impl Winograd {
                         let own = point * outputs..(point + 1) * outputs;
                         let residual = (block > 0)
                             .then(|| Matrix::new(earlier, sums_len).block(all.clone(), own.clone()));
-                        let tail = Tail { residual, ..Tail::default() };
+                        let tail = EpilogueArgs { residual, ..EpilogueArgs::default() };
                         ukernel::gemm(
                             rows.into(),
                             weights,

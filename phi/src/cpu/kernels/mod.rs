@@ -1,14 +1,13 @@
-//! The registered kernels. All but the [`universal`] ones are tuned for `f32` on the CPU: they divide work
-//! between threads and call `ukernel` for the rest.
+//! The tuned CPU kernels. They divide work between threads, and call `ukernel` for the arithmetic.
 //!
 //! No division changes the order in which an element is summed, so results do not depend on the number of
 //! threads.
 
-/// Registers a tuned CPU kernel, with any further calls on its `KernelDef`.
+/// Registers a tuned CPU kernel for operands of the given types, with any further calls on its `KernelDef`.
 macro_rules! register {
-    ($kernel:ty, $name:literal $(, $option:ident($value:expr))*) => {
+    ($kernel:ty, $name:literal, $dtypes:expr $(, $option:ident($value:expr))*) => {
         inventory::submit! {
-            $crate::registry::KernelDef::new::<$kernel>($name, $crate::Backend::Cpu, &[$crate::DType::F32])
+            $crate::registry::KernelDef::new::<$kernel>($name, $crate::Backend::Cpu, $dtypes)
                 $(.$option($value))*
         }
     };
@@ -32,7 +31,6 @@ mod recurrent;
 mod stack;
 mod strip;
 mod tiling;
-mod universal;
 mod upsampled;
 mod weights;
 mod winograd;
@@ -41,11 +39,13 @@ use std::ops::Range;
 
 pub(crate) use elementwise::vector_form;
 
-use crate::{DenseTensor, Result};
+use crate::{DType, DenseTensor, Result};
+
+const F32: &[DType] = &[DType::F32];
 
 /// The elements of an operand, or nothing if the result is being written over it.
-fn unless_overwritten<'a>(input: &'a DenseTensor, out: &DenseTensor) -> Result<Option<&'a [f32]>> {
-    if input.aliases(out) { Ok(None) } else { input.data().map(Some) }
+fn unless_overwritten(input: &DenseTensor) -> Result<Option<&[f32]>> {
+    if input.has_data() { input.data().map(Some) } else { Ok(None) }
 }
 
 /// The elements of a range of units.
