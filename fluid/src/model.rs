@@ -17,7 +17,7 @@ use crate::ir::Graph;
 use crate::lower::{Target, compile};
 use crate::parameters::{Parameters, Stored};
 use crate::signature::Signature;
-use crate::translator::{GraphIo, Input, Wanted};
+use crate::translator::{GraphIo, Input, Output, Translation, Wanted};
 use crate::{Options, Profile, Tensor, TensorSpec, translator};
 
 /// A program with its weights, optimised and ready to run.
@@ -224,7 +224,8 @@ impl ModelFile {
     /// Also tells which parameters the program updates. They become the graph's last inputs and outputs.
     pub fn translate(&self, weights: &Weights) -> Result<(Graph, Signature, Vec<VariableId>)> {
         let mut ends = self.blame(GraphIo::declared(&self.program))?;
-        let (mut graph, updated) = self.blame(translator::translate(&self.program, weights, &ends))?;
+        let Translation { mut graph, updated } =
+            self.blame(translator::translate(&self.program, weights, &ends))?;
         let signature = Signature::new(&self.program, &graph);
         for (variable, tensor) in weights.iter().filter(|(id, _)| updated.contains(id)) {
             ends.inputs.push(Input {
@@ -232,14 +233,14 @@ impl ModelFile {
                 fact: Fact::sized(tensor.dtype(), tensor.dims()),
                 place: None,
             });
-            ends.outputs.push((
-                self.program.variables[*variable].name.clone(),
-                *variable,
-                Wanted::OnAccelerator,
-            ));
+            ends.outputs.push(Output {
+                name: self.program.variables[*variable].name.clone(),
+                variable: *variable,
+                wanted: Wanted::OnAccelerator,
+            });
         }
         if !updated.is_empty() {
-            (graph, _) = self.blame(translator::translate(&self.program, weights, &ends))?;
+            graph = self.blame(translator::translate(&self.program, weights, &ends))?.graph;
         }
         Ok((graph, signature, updated))
     }

@@ -10,7 +10,7 @@ use crate::executor::{Executor, Request};
 use crate::format::{Program, VariableId};
 use crate::lower::{Target, compile};
 use crate::model::without_panics;
-use crate::translator::{self, GraphIo, Input, Wanted};
+use crate::translator::{self, GraphIo, Input, Output, Translation, Wanted};
 use crate::{Options, Tensor};
 
 /// Tensors by name.
@@ -144,10 +144,10 @@ impl ProgramPair {
         }
         let mut outputs: Vec<_> = outputs
             .into_iter()
-            .map(|(id, wanted)| (program.variables[id].name.clone(), id, wanted))
+            .map(|(id, wanted)| Output { name: program.variables[id].name.clone(), variable: id, wanted })
             .collect();
-        outputs.sort_by(|a, b| a.0.cmp(&b.0));
-        let (graph, _) = translator::translate(
+        outputs.sort_by(|a, b| a.name.cmp(&b.name));
+        let Translation { graph, .. } = translator::translate(
             program,
             &Vec::new(),
             &GraphIo { inputs: key.inputs.iter().map(input).collect(), outputs },

@@ -7,18 +7,20 @@ mod attribute;
 #[cfg(all(test, feature = "cuda"))]
 mod catalogue;
 mod geometry;
+mod graph_io;
 mod import;
 mod ops;
 mod results;
 mod scope;
 mod source_op;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use graph_io::{GraphIo, Input, Output, Wanted};
 use import::Import;
 use phi::ops::{Side, Transfer, TransferKind};
-use phi::{Fact, Place, Result, enforce};
+use phi::{Result, enforce};
 use scope::Scope;
 use source_op::SourceOp;
 
@@ -39,67 +41,15 @@ pub(crate) fn check_support(program: &Program) -> Result<()> {
     Ok(())
 }
 
-/// What a graph takes and gives.
-pub(crate) struct GraphIo {
-    pub inputs: Vec<Input>,
-    pub outputs: Vec<(String, VariableId, Wanted)>,
+/// A translated program.
+pub(crate) struct Translation {
+    pub graph: Graph,
+    /// The weights whose variables the program writes, in the order in which they were given.
+    pub updated: Vec<VariableId>,
 }
 
-pub(crate) struct Input {
-    pub variable: VariableId,
-    pub fact: Fact,
-    pub place: Option<Place>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wanted {
-    Fetched,
-    OnAccelerator,
-    /// On the accelerator, and only if the program gives the variable a value of its own.
-    IfWritten,
-}
-
-impl GraphIo {
-    /// The feeds and fetches that a file has.
-    pub fn declared(program: &Program) -> Result<Self> {
-        enforce!(
-            !program.outputs.is_empty(),
-            InvalidArgument,
-            "the program has no outputs: export it for inference"
-        );
-        let mut names = HashSet::new();
-        let input = |&id: &VariableId| {
-            let variable = &program.variables[id];
-            enforce!(
-                names.insert(&variable.name),
-                InvalidArgument,
-                "two inputs are named {:?}",
-                variable.name
-            );
-            // Declared extents are hints: published models are fed larger images than they declare.
-            let fact = variable
-                .tensor()
-                .map(|declared| Fact::new(declared.dtype, declared.shape.iter().map(|_| None)))?;
-            Ok(Input { variable: id, fact, place: variable.place.clone() })
-        };
-        let wanted = |is_shadow| if is_shadow { Wanted::OnAccelerator } else { Wanted::Fetched };
-        let outputs = program
-            .outputs
-            .iter()
-            .map(|output| (output.name.clone(), output.variable, wanted(output.is_shadow)));
-        Ok(Self {
-            inputs: program.inputs.iter().map(input).collect::<Result<_>>()?,
-            outputs: outputs.collect(),
-        })
-    }
-}
-
-/// The graph, and the weights whose variables it writes. An input takes the place of a weight.
-pub(crate) fn translate(
-    program: &Program,
-    weights: &Weights,
-    ends: &GraphIo,
-) -> Result<(Graph, Vec<VariableId>)> {
+/// Translates the main block. An input takes the place of a weight.
+pub(crate) fn translate(program: &Program, weights: &Weights, ends: &GraphIo) -> Result<Translation> {
     let mut scope = Scope::new(program);
     for (variable, tensor) in weights {
         let constant = scope.graph_mut().add_constant(tensor.clone());
@@ -111,7 +61,7 @@ pub(crate) fn translate(
         scope.define(*variable, input);
     }
     scope.translate_block(0)?;
-    for (name, variable, wanted) in &ends.outputs {
+    for Output { name, variable, wanted } in &ends.outputs {
         if *wanted == Wanted::IfWritten && !scope.is_written(*variable) {
             continue;
         }
@@ -129,5 +79,5 @@ pub(crate) fn translate(
     }
     let updated =
         weights.iter().map(|weight| weight.0).filter(|&variable| scope.is_written(variable)).collect();
-    Ok((scope.finish(), updated))
+    Ok(Translation { graph: scope.finish(), updated })
 }

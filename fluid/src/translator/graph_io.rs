@@ -1,0 +1,76 @@
+//! What a translated graph takes and gives.
+
+use std::collections::HashSet;
+
+use phi::{Fact, Place, Result, enforce};
+
+use crate::format::{Program, VariableId};
+
+/// The variables of a program that become the inputs and outputs of its graph, in order.
+pub(crate) struct GraphIo {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+}
+
+/// A variable whose value the caller gives.
+pub(crate) struct Input {
+    pub variable: VariableId,
+    /// What is known about the value before a call.
+    pub fact: Fact,
+    /// Where the value is said to be.
+    pub place: Option<Place>,
+}
+
+/// A variable whose last value the caller gets.
+pub(crate) struct Output {
+    pub name: String,
+    pub variable: VariableId,
+    pub wanted: Wanted,
+}
+
+/// Where, and whether, the caller wants an output.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wanted {
+    /// As a fetch gives it.
+    Fetched,
+    /// Left on the accelerator.
+    OnAccelerator,
+    /// On the accelerator, and only if the program gives the variable a value of its own.
+    IfWritten,
+}
+
+impl GraphIo {
+    /// The feeds and fetches that a file has.
+    pub fn declared(program: &Program) -> Result<Self> {
+        enforce!(
+            !program.outputs.is_empty(),
+            InvalidArgument,
+            "the program has no outputs: export it for inference"
+        );
+        Ok(Self { inputs: declared_inputs(program)?, outputs: declared_outputs(program) })
+    }
+}
+
+fn declared_inputs(program: &Program) -> Result<Vec<Input>> {
+    let mut names = HashSet::new();
+    let mut inputs = Vec::new();
+    for &id in &program.inputs {
+        let variable = &program.variables[id];
+        let is_new = names.insert(&variable.name);
+        enforce!(is_new, InvalidArgument, "two inputs are named {:?}", variable.name);
+        // Declared extents are hints: published models are fed larger images than they declare.
+        let declared = variable.tensor()?;
+        let fact = Fact::new(declared.dtype, declared.shape.iter().map(|_| None));
+        inputs.push(Input { variable: id, fact, place: variable.place.clone() });
+    }
+    Ok(inputs)
+}
+
+fn declared_outputs(program: &Program) -> Vec<Output> {
+    let mut outputs = Vec::new();
+    for output in &program.outputs {
+        let wanted = if output.is_shadow { Wanted::OnAccelerator } else { Wanted::Fetched };
+        outputs.push(Output { name: output.name.clone(), variable: output.variable, wanted });
+    }
+    outputs
+}
