@@ -73,6 +73,10 @@ macro_rules! set {
 impl Prepare for Blas {
     type Op = MatMul;
 
+    fn supports(op: &MatMul, context: &PrepareContext) -> Result<(), Decline> {
+        Gemm::supports(op, context)
+    }
+
     fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
         require(CUBLASLT.load().is_ok(), "cuBLASLt was not found")?;
         let compute = match context.device.allows_tf32() {

@@ -61,9 +61,16 @@ const _: () = assert!(size_of::<Candidate>() == size_of::<sys::cudnnConvolutionF
 impl Prepare for Dnn {
     type Op = Conv2d;
 
+    fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
+        Convolution::supports(op, context)?;
+        require(
+            !Convolution::is_depthwise(op, context),
+            "ours applies the epilogue in the same pass over a depthwise layer",
+        )
+    }
+
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
         let own = Convolution::prepare(op, context)?;
-        require(!own.is_depthwise(), "ours applies the epilogue in the same pass over a depthwise layer")?;
         // cuDNN loads it by name, which finds a wheel's copy only if that is open already.
         let _ = CUBLASLT.load();
         require(CUDNN.load().is_ok(), "cuDNN was not found")?;

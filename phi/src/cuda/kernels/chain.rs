@@ -4,18 +4,18 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::{Walk, address, c_types};
+use super::{FLOATS, NUMBERS_AND_BOOL, Walk, address, c_types};
 use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, index};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{self, Binary, Cast, Chain, Compare, Scale, Unary};
 use crate::{DType, DenseTensor, DeviceContext, Op, Result, strided};
 
-register!(Elementwise<Chain>, "elementwise", DType::ALL);
-register!(Elementwise<Unary>, "elementwise", DType::ALL);
-register!(Elementwise<Scale>, "elementwise", DType::ALL);
-register!(Elementwise<Binary>, "elementwise", DType::ALL);
-register!(Elementwise<Compare>, "elementwise", DType::ALL);
-register!(Elementwise<Cast>, "elementwise", DType::ALL);
+register!(Elementwise<Chain>, "elementwise", NUMBERS_AND_BOOL);
+register!(Elementwise<Unary>, "elementwise", FLOATS);
+register!(Elementwise<Scale>, "elementwise", NUMBERS_AND_BOOL);
+register!(Elementwise<Binary>, "elementwise", NUMBERS_AND_BOOL);
+register!(Elementwise<Compare>, "elementwise", NUMBERS_AND_BOOL);
+register!(Elementwise<Cast>, "elementwise", NUMBERS_AND_BOOL);
 
 const WORDS: usize = 48;
 /// The other functions that CUDA has under Paddle's name.
@@ -145,6 +145,12 @@ impl Body {
     }
 }
 
+fn translate(op: &(impl Op + Clone), context: &PrepareContext) -> Result<(KernelSource, Body), Decline> {
+    let chain =
+        Chain::of(&(Arc::new(op.clone()) as _), context.inputs.len()).ok_or("it is not elementwise")?;
+    Body::of(&chain, &context.inputs.iter().map(|input| input.dtype).collect::<Vec<_>>())
+}
+
 struct Elementwise<T> {
     function: Function,
     words: [u64; WORDS],
@@ -155,11 +161,13 @@ struct Elementwise<T> {
 impl<T: Op + Clone> Prepare for Elementwise<T> {
     type Op = T;
 
+    fn supports(op: &T, context: &PrepareContext) -> Result<(), Decline> {
+        translate(op, context)?;
+        Ok(())
+    }
+
     fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
-        let chain =
-            Chain::of(&(Arc::new(op.clone()) as _), context.inputs.len()).ok_or("it is not elementwise")?;
-        let (source, body) =
-            Body::of(&chain, &context.inputs.iter().map(|input| input.dtype).collect::<Vec<_>>())?;
+        let (source, body) = translate(op, context)?;
         let words = std::array::from_fn(|word| body.words.get(word).copied().unwrap_or(0));
         Ok(Self {
             function: Function::new(source)?,

@@ -129,10 +129,6 @@ impl LineOp for LayerNorm {
 impl LineOp for BatchNorm {
     const NAME: &str = "batch_norm";
 
-    fn covers(&self, inputs: &[&Fact]) -> bool {
-        inputs[1].dtype == DType::F32
-    }
-
     fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
         let dims = inputs[0].dims();
         let (lines, ..) = Lines::new(shape::around(dims, self.layout.channel_axis(dims.len())))?;
@@ -146,8 +142,11 @@ struct Along<T>(T, Function);
 impl<T: LineOp> Prepare for Along<T> {
     type Op = T;
 
+    fn supports(op: &T, context: &PrepareContext) -> Result<(), Decline> {
+        require(op.covers(context.inputs), "it does not cover this element type")
+    }
+
     fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
-        require(op.covers(context.inputs), "it does not cover this element type")?;
         Ok(Self(op.clone(), Function::new(source(T::NAME, context.inputs[0].dtype))?))
     }
 }

@@ -26,6 +26,12 @@ const F32: &[DType] = &[DType::F32];
 /// The types that are computed on. The others are only moved.
 const NUMBERS: &[DType] = &[DType::U8, DType::I8, DType::I16, DType::I32, DType::I64, DType::F32, DType::F64];
 
+/// The types that elementwise kernels compute on.
+const NUMBERS_AND_BOOL: &[DType] =
+    &[DType::Bool, DType::U8, DType::I8, DType::I16, DType::I32, DType::I64, DType::F32, DType::F64];
+const FLOATS: &[DType] = &[DType::F32, DType::F64];
+const INTEGERS: &[DType] = &[DType::U8, DType::I8, DType::I16, DType::I32, DType::I64];
+
 /// Every kernel, for every type and function that it is specialised to.
 pub fn sources() -> Vec<KernelSource> {
     [chain::sources(), image::sources(), lines::sources(), movement::sources(), product::sources()].concat()

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use super::{Walk, address, c_types};
+use super::{INTEGERS, Walk, address, c_types};
 use crate::cuda::launch::{Function, KernelSource, Launcher, index};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Concat, Embedding, Expand, Slice, Split, Transpose, along};
+use crate::registry::KernelDef;
 use crate::strided::Gather;
-use crate::{DType, DenseTensor, DeviceContext, Op, Result, strided};
+use crate::{Backend, DType, DenseTensor, DeviceContext, Op, Result, strided};
 
 register!(Strided<Transpose>, "strided", DType::ALL);
 register!(Strided<Slice>, "strided", DType::ALL);
 register!(Strided<Expand>, "strided", DType::ALL);
 register!(Strided<Concat>, "strided", DType::ALL);
 register!(Strided<Split>, "strided", DType::ALL);
-register!(LookUp, "look_up", DType::ALL);
+inventory::submit! {
+    KernelDef::new::<LookUp>("look_up", Backend::Gpu, DType::ALL).operand_dtypes(&[(1, INTEGERS)]).needs_device()
+}
 
 fn source(name: &'static str, size: usize, index: &str) -> KernelSource {
     KernelSource::new(name, &[include_str!("movement.cu")]).define("SIZE", size).define("INDEX", index)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::chain::{functions, unary};
 use super::{F32, Image, Walk, address};
 use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, THREADS, index};
-use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul, Products, Scale, Unary, WindowAxis};
 use crate::shape::Dims;
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result, strided};
@@ -25,6 +25,10 @@ fn source(name: &'static str, activation: Option<Unary>) -> Option<KernelSource>
         KernelSource::new(name, if name == "finish" { FINISH } else { PRODUCTS })
             .define("ACTIVATE(x)", format_args!("({activated})")),
     )
+}
+
+fn supports_epilogue(epilogue: Epilogue) -> Result<(), Decline> {
+    require(epilogue.activation.is_none_or(|op| unary(op, "x").is_some()), "it lacks the activation")
 }
 
 /// One source holds all the products.
@@ -159,6 +163,10 @@ pub(in crate::cuda) struct Gemm(MatMul, Functions);
 impl Prepare for Gemm {
     type Op = MatMul;
 
+    fn supports(op: &MatMul, _: &PrepareContext) -> Result<(), Decline> {
+        supports_epilogue(op.epilogue)
+    }
+
     fn prepare(op: &MatMul, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Functions::new("gemm", op.epilogue)?))
     }
@@ -215,8 +223,12 @@ pub(in crate::cuda) struct Convolution {
 impl Prepare for Convolution {
     type Op = Conv2d;
 
+    fn supports(op: &Conv2d, _: &PrepareContext) -> Result<(), Decline> {
+        supports_epilogue(op.epilogue)
+    }
+
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let is_depthwise = op.groups > 1 && context.inputs[1].with_rank(4, "the filter")?[1] == Some(1);
+        let is_depthwise = Self::is_depthwise(op, context);
         let functions =
             Functions::new(if is_depthwise { "convolve_depthwise" } else { "convolve" }, op.epilogue)?;
         Ok(Self { op: op.clone(), is_depthwise, functions })
@@ -224,8 +236,8 @@ impl Prepare for Convolution {
 }
 
 impl Convolution {
-    pub fn is_depthwise(&self) -> bool {
-        self.is_depthwise
+    pub fn is_depthwise(op: &Conv2d, context: &PrepareContext) -> bool {
+        op.groups > 1 && context.inputs[1].with_rank(4, "the filter").is_ok_and(|filter| filter[1] == Some(1))
     }
 
     pub fn run_with(
@@ -277,6 +289,10 @@ struct Transposed(Conv2dTranspose, Functions);
 
 impl Prepare for Transposed {
     type Op = Conv2dTranspose;
+
+    fn supports(op: &Conv2dTranspose, _: &PrepareContext) -> Result<(), Decline> {
+        supports_epilogue(op.epilogue)
+    }
 
     fn prepare(op: &Conv2dTranspose, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone(), Functions::new("convolve_transposed", op.epilogue)?))
