@@ -11,7 +11,7 @@ use super::lines::{Band, ByLines, Geometry};
 use super::product::{self, Lines, PreparedEpilogue};
 use super::strip::{Windows, images};
 use super::weights::Weights;
-use crate::cpu::Isa;
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::Conv2d;
 use crate::{DenseTensor, DeviceContext, Layout, Result};
@@ -99,7 +99,7 @@ impl Launch for DenseConv {
                     let own = index * pixels..(index + 1) * pixels;
                     let (tail, packed) = (tail.block(own.clone(), written.clone()), weights.packed(0)?);
                     cpu.split_matrix(out.block(own, written.clone()), block, |rows, columns, out| {
-                        windows.with_rows(rows.start / width..rows.end / width, |x| {
+                        windows.with_rows(cpu, rows.start / width..rows.end / width, |x| {
                             ukernel::gemm(
                                 x,
                                 packed.columns(columns.clone()),
@@ -124,7 +124,7 @@ impl ByLines for DenseConv {
 
     fn lines(
         &self,
-        _: Isa,
+        cpu: &CpuContext,
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
@@ -134,7 +134,7 @@ impl ByLines for DenseConv {
         let ([_, _, per_line, channels], image, weights) =
             (geometry.dims, band.image, self.groups[0].packed(0)?);
         Windows { image, channels: 0..image.channels, sweeps: band.shift(geometry.sweeps), per_line }
-            .with_rows(lines, |x| {
+            .with_rows(cpu, lines, |x| {
                 ukernel::gemm(x, weights, tail, MatrixMut::new(out, channels));
                 Ok(())
             })

@@ -14,7 +14,7 @@ use super::lines::{self, Band, ByLines, Geometry};
 use super::product::{PreparedEpilogue, with_repeated_bias};
 use super::strip::Windows;
 use super::weights::Weights;
-use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, WindowAxis};
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
@@ -94,7 +94,7 @@ impl ByLines for TransposedConv {
 
     fn lines(
         &self,
-        isa: Isa,
+        cpu: &CpuContext,
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
@@ -120,12 +120,12 @@ impl ByLines for TransposedConv {
         };
         let [_, columns] = self.weights.packing.size();
         let step = (BAND / (cells.per_line * columns)).max(1) * down.stride;
-        with_repeated_bias(tail.bias, columns, |bias| {
+        with_repeated_bias(cpu, tail.bias, columns, |bias| {
             for (index, out) in out.chunks_mut(step * width * channels).enumerate() {
                 let (first, pixels) = (lines.start + index * step, index * step * width);
                 let lines = cells.lines_for(first..first + out.len() / (width * channels));
-                with_scratch(lines.len() * cells.per_line * columns, |sums| {
-                    windows.with_rows(lines, |rows| {
+                cpu.with_scratch(lines.len() * cells.per_line * columns, |sums| {
+                    windows.with_rows(cpu, lines, |rows| {
                         let tail = EpilogueArgs { bias, ..EpilogueArgs::default() };
                         ukernel::gemm(rows, self.weights.packed(0)?, &tail, MatrixMut::new(sums, columns));
                         Ok(())
@@ -137,9 +137,9 @@ impl ByLines for TransposedConv {
                     tail.block(pixels..pixels + out.len() / channels, 0..channels).residual
                 {
                     let sources = [Source::Output, Source::Strided(residual.as_slice(), [0, 1])];
-                    ukernel::binary(isa, Arithmetic::Add, sources, out.len(), out);
+                    ukernel::binary(cpu.isa(), Arithmetic::Add, sources, out.len(), out);
                 }
-                ukernel::map(isa, tail.activation, tail.affine, None, out);
+                ukernel::map(cpu.isa(), tail.activation, tail.affine, None, out);
             }
             Ok(())
         })

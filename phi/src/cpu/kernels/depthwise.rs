@@ -10,7 +10,7 @@ use super::dims4;
 use super::lines::{self, Band, ByLines, Geometry};
 use super::product::PreparedEpilogue;
 use super::weights::Weights;
-use crate::cpu::{Isa, MOVE_COST};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
 use crate::{DenseTensor, DeviceContext, Layout, Result};
@@ -65,7 +65,7 @@ impl ByLines for Depthwise {
 
     fn lines(
         &self,
-        _: Isa,
+        _: &CpuContext,
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ukernel::{EpilogueArgs, Image};
 
 use super::product::PreparedEpilogue;
-use crate::cpu::Isa;
+use crate::cpu::CpuContext;
 use crate::ops::{Conv2d, Conv2dTranspose, Layer, WindowAxis};
 use crate::{DenseTensor, Result};
 
@@ -16,7 +16,7 @@ pub(super) trait ByLines: Send + Sync {
     /// `band` has at least their [sources](Geometry::sources). `out` and the tail's residual hold them exactly.
     fn lines(
         &self,
-        isa: Isa,
+        cpu: &CpuContext,
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
@@ -106,7 +106,7 @@ impl Geometry {
 /// Runs a kernel over whole images, with the lines shared out between threads.
 pub(super) fn run(
     kernel: &impl ByLines,
-    cpu: &crate::cpu::CpuContext,
+    cpu: &CpuContext,
     geometry: &Geometry,
     work_per_element: usize,
     inputs: &[&DenseTensor],
@@ -118,7 +118,7 @@ pub(super) fn run(
         cpu.split_planes(out, [height, width * channels], work_per_element, |index, lines, out| {
             let pixels = (index * height + lines.start) * width..(index * height + lines.end) * width;
             kernel.lines(
-                cpu.isa(),
+                cpu,
                 Band::whole(image(index)),
                 geometry,
                 lines,

@@ -4,7 +4,7 @@ use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
 use super::vector_form;
 use super::weights::Weights;
-use crate::cpu::{CpuContext, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::Decline;
 use crate::ops::Epilogue;
 use crate::{DType, DenseTensor, Result};
@@ -63,12 +63,13 @@ impl PreparedEpilogue {
 
 /// Lends the bias of a product whose `columns` are the channels of several pixels.
 pub(super) fn with_repeated_bias(
+    cpu: &CpuContext,
     bias: Option<&[f32]>,
     columns: usize,
     work: impl FnOnce(Option<&[f32]>) -> Result<()>,
 ) -> Result<()> {
     let Some(bias) = bias else { return work(None) };
-    with_scratch(columns, |repeated| {
+    cpu.with_scratch(columns, |repeated| {
         repeated.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
         work(Some(repeated))
     })

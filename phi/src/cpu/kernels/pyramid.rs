@@ -12,7 +12,7 @@ use super::F32;
 use super::dims4;
 use super::strip::{Windows, images};
 use super::weights::order_by_tap;
-use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Op, Pyramid, WindowAxis};
 use crate::{DenseTensor, DeviceContext, Result};
@@ -64,7 +64,7 @@ impl Launch for ByLine {
         let (cpu, line_len) = (context.cpu().with_tasks_up_to(height / MIN_TASK_LINES), width * channels);
         let work = self.0.multiply_adds(inputs) as usize + MOVE_COST * self.0.scales.len();
         for (index, out) in outputs[0].data_mut()?.chunks_exact_mut(height * line_len).enumerate() {
-            with_scratch(operands().map(|level| packing(level).storage_len()).sum(), |mut storage| {
+            cpu.with_scratch(operands().map(|level| packing(level).storage_len()).sum(), |mut storage| {
                 let mut levels = Vec::new();
                 for level @ (pair, scale) in operands() {
                     let (packing, filters) = (packing(level), images(pair[1].data()?, pair[1].dims()));
@@ -76,7 +76,7 @@ impl Launch for ByLine {
                         scale,
                     });
                 }
-                cpu.split(out, line_len, work, |lines, out| fill(isa, &levels, channels, lines, out))
+                cpu.split(out, line_len, work, |lines, out| fill(&cpu, &levels, channels, lines, out))
             })?;
         }
         Ok(())
@@ -100,24 +100,30 @@ fn pack<'a>(packing: Packing, filter: Image, scale: usize, storage: &'a mut [f32
     packing.pack(&by_tap, [columns, 1], storage)
 }
 
-fn fill(isa: Isa, levels: &[Level], channels: usize, lines: Range<usize>, out: &mut [f32]) -> Result<()> {
+fn fill(
+    cpu: &CpuContext,
+    levels: &[Level],
+    channels: usize,
+    lines: Range<usize>,
+    out: &mut [f32],
+) -> Result<()> {
     let (full, small) = levels.split_at(levels.iter().take_while(|level| level.scale == 1).count());
     let (line_len, ring_len) =
         (out.len() / lines.len(), |level: &Level| 2 * level.image.width * 9 * channels);
-    with_scratch(small.iter().map(ring_len).sum(), |mut scratch| {
+    cpu.with_scratch(small.iter().map(ring_len).sum(), |mut scratch| {
         let ring =
             |level| Ring { taps: scratch.split_off_mut(..ring_len(level)).unwrap_or_default(), next: 0 };
         let mut rings: Vec<_> = small.iter().map(ring).collect();
         for (first, out) in lines.step_by(STEP).zip(out.chunks_mut(STEP * line_len)) {
             match full.first() {
                 Some(level) => {
-                    level.convolve(first..first + out.len() / line_len, MatrixMut::new(out, channels))?
+                    level.convolve(cpu, first..first + out.len() / line_len, MatrixMut::new(out, channels))?
                 }
                 None => out.fill(0.0),
             }
             for (level, ring) in small.iter().zip(&mut rings) {
                 for (line, out) in (first..).zip(out.chunks_exact_mut(line_len)) {
-                    ukernel::add_taps(isa, ring.under(level, line), channels, level.scale, out);
+                    ukernel::add_taps(cpu.isa(), ring.under(level, line), channels, level.scale, out);
                 }
             }
         }
@@ -126,7 +132,7 @@ fn fill(isa: Isa, levels: &[Level], channels: usize, lines: Range<usize>, out: &
 }
 
 impl Level<'_> {
-    fn convolve(&self, lines: Range<usize>, out: MatrixMut) -> Result<()> {
+    fn convolve(&self, cpu: &CpuContext, lines: Range<usize>, out: MatrixMut) -> Result<()> {
         let image = self.image;
         let sweeps = [image.height, image.width].map(|input| WindowAxis {
             input,
@@ -137,6 +143,7 @@ impl Level<'_> {
             after: 1,
         });
         Windows { image, channels: 0..image.channels, sweeps, per_line: image.width }.with_rows(
+            cpu,
             lines,
             |rows| {
                 ukernel::gemm(rows, self.weights, &EpilogueArgs::default(), out);

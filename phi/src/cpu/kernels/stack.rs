@@ -16,7 +16,7 @@ use super::lines::{Band, ByLines, Geometry};
 use super::strip::images;
 use super::tiling::Tiling;
 use super::{dims4, units};
-use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{ConvStack, Layer};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
@@ -96,7 +96,7 @@ impl Launch for Strips {
         let operands = ConvStack::operands(inputs[0], &inputs[last_operands]);
         last.kernel.finish().around(&operands, image.dims(), &mut outputs[0], |tail, out| {
             cpu.split_planes(out, [height, width * channels], work, |index, lines, out| {
-                with_scratch(band_lens(&stages, step).sum(), |mut scratch| {
+                cpu.with_scratch(band_lens(&stages, step).sum(), |mut scratch| {
                     let lend =
                         |len| Rolling { data: scratch.split_off_mut(..len).unwrap_or_default(), lines: 0..0 };
                     let mut bands: Vec<_> = band_lens(&stages, step).map(lend).collect();
@@ -111,7 +111,7 @@ impl Launch for Strips {
                         );
                         let tail = EpilogueArgs { upcoming, ..tail.block(pixel..pixel + count, 0..channels) };
                         compute(
-                            cpu.isa(),
+                            &cpu,
                             source(index),
                             &stages,
                             &mut bands,
@@ -166,7 +166,7 @@ fn sources_end(stages: &[Stage], lines: usize) -> usize {
 
 /// Computes lines of the last stage, after rolling the bands before it on to what those need.
 fn compute(
-    isa: Isa,
+    cpu: &CpuContext,
     source: Image,
     stages: &[Stage],
     bands: &mut [Rolling],
@@ -176,7 +176,7 @@ fn compute(
 ) -> Result<()> {
     let (stage, earlier) = (&stages[stages.len() - 1], &stages[..stages.len() - 1]);
     let (Some(feeder), Some((band, bands))) = (earlier.last(), bands.split_first_mut()) else {
-        return stage.kernel.lines(isa, Band::whole(source), &stage.geometry, lines, tail, out);
+        return stage.kernel.lines(cpu, Band::whole(source), &stage.geometry, lines, tail, out);
     };
     let (needed, len) = (stage.geometry.sources(&lines), feeder.geometry.line_len());
     let kept = band.lines.end.saturating_sub(needed.start);
@@ -185,7 +185,7 @@ fn compute(
     let data = &mut band.data[..needed.len() * len];
     if kept < needed.len() {
         compute(
-            isa,
+            cpu,
             source,
             earlier,
             bands,
@@ -197,5 +197,5 @@ fn compute(
     let [_, _, width, channels] = feeder.geometry.dims;
     let band =
         Band { image: Image { data, height: needed.len(), width, channels }, first_line: needed.start };
-    stage.kernel.lines(isa, band, &stage.geometry, lines, tail, out)
+    stage.kernel.lines(cpu, band, &stage.geometry, lines, tail, out)
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use ukernel::{Image, Rows};
 
 use crate::Result;
-use crate::cpu::with_scratch;
+use crate::cpu::CpuContext;
 use crate::ops::WindowAxis;
 
 /// The windows of a convolution over some channels of one image.
@@ -23,7 +23,12 @@ impl Windows<'_> {
     ///
     /// They are read in place unless they reach into the padding. Then the band is first copied with its
     /// border, which costs little beside the product and leaves it in the cache.
-    pub fn with_rows(&self, lines: Range<usize>, work: impl FnOnce(Rows) -> Result<()>) -> Result<()> {
+    pub fn with_rows(
+        &self,
+        cpu: &CpuContext,
+        lines: Range<usize>,
+        work: impl FnOnce(Rows) -> Result<()>,
+    ) -> Result<()> {
         let ([down, across], image) = (self.sweeps, self.image);
         let top = lines.start * down.stride;
         let height = (lines.len() - 1) * down.stride + down.span();
@@ -37,7 +42,7 @@ impl Windows<'_> {
             return self.lend(&image.data[start..], image.width, image.channels, work);
         }
         let channels = self.channels.len();
-        with_scratch(height.saturating_mul(width).saturating_mul(channels), |band| {
+        cpu.with_scratch(height.saturating_mul(width).saturating_mul(channels), |band| {
             for (y, line) in (top..).zip(band.chunks_exact_mut(width * channels)) {
                 self.copy_line(y.checked_sub(down.before).filter(|&y| y < image.height), line);
             }

@@ -12,7 +12,7 @@ use super::dims4;
 use super::lines::{self, Band, ByLines, Geometry};
 use super::product::{PreparedEpilogue, with_repeated_bias};
 use super::weights::Weights;
-use crate::cpu::{Isa, MOVE_COST};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
@@ -85,7 +85,7 @@ impl ByLines for Tiling {
 
     fn lines(
         &self,
-        _: Isa,
+        cpu: &CpuContext,
         band: Band,
         geometry: &Geometry,
         lines: Range<usize>,
@@ -94,7 +94,7 @@ impl ByLines for Tiling {
     ) -> Result<()> {
         let ([depth, columns], rows, width) =
             (self.weights.packing.size(), geometry.growth(), band.image.width);
-        with_repeated_bias(tail.bias, columns, |bias| {
+        with_repeated_bias(cpu, tail.bias, columns, |bias| {
             for (line, out) in lines.zip(out.chunks_exact_mut(width * columns)) {
                 let pixels =
                     &band.image.data[(line / rows - band.first_line) * width * depth..][..width * depth];

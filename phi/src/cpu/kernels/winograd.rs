@@ -13,7 +13,7 @@ use super::dims4;
 use super::product::PreparedEpilogue;
 use super::strip::images;
 use super::weights::Weights;
-use crate::cpu::{CpuContext, Isa, with_scratch};
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
 use crate::{DenseTensor, DeviceContext, Layout, Result};
@@ -125,7 +125,7 @@ impl Launch for Winograd {
                 cpu.split_matrix(out.block(own, 0..channels), block, |rows, columns, out| {
                     let (image, first_line) = (image(index), rows.start / width);
                     let band = Band { image, padding, first_line, width, weights, channels: columns.clone() };
-                    self.band(cpu.isa(), &band, &tail.block(rows, columns), out)
+                    self.band(cpu, &band, &tail.block(rows, columns), out)
                 })
             })
         })
@@ -162,7 +162,7 @@ impl Winograd {
         [lines.div_ceil(down) * SIDE * width, outputs.div_ceil(panel).div_ceil(across) * panel]
     }
 
-    fn band(&self, isa: Isa, band: &Band, tail: &EpilogueArgs, mut out: MatrixMut) -> Result<()> {
+    fn band(&self, cpu: &CpuContext, band: &Band, tail: &EpilogueArgs, mut out: MatrixMut) -> Result<()> {
         let ([pixels, outputs], inputs, per_line) =
             (out.size(), band.image.channels, band.width.div_ceil(SIDE));
         let (skipped, count) =
@@ -171,7 +171,7 @@ impl Winograd {
             ([inputs, outputs].map(|channels| POINTS * channels + SKEW), self.blocks[0] * self.blocks[1]);
         let tile_len = points_len + blocks.min(2) * sums_len;
         let run_len = count.div_ceil(count.div_ceil((RUN / tile_len).max(self.min_run())));
-        with_scratch(run_len * tile_len, |scratch| {
+        cpu.with_scratch(run_len * tile_len, |scratch| {
             for first in (0..count).step_by(run_len) {
                 let (run, all) = (first..count.min(first + run_len), 0..run_len.min(count - first));
                 let (points, sums) = scratch[..all.end * tile_len].split_at_mut(all.end * points_len);
@@ -186,7 +186,7 @@ impl Winograd {
                     let padding = [0, 1].map(|axis| band.padding[axis] - 3 * corner[axis] as isize);
                     let mut target = MatrixMut::new(points, points_len);
                     transform_image(
-                        isa,
+                        cpu.isa(),
                         band.image,
                         padding,
                         &tiles,
@@ -211,7 +211,7 @@ impl Winograd {
                 }
                 let sums = Matrix::new(sums, sums_len).block(all, 0..POINTS * outputs);
                 transform_sums(
-                    isa,
+                    cpu.isa(),
                     sums,
                     &Tiles { per_line, run },
                     band.width,
