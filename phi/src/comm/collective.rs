@@ -21,7 +21,7 @@ pub enum ReduceOp {
 pub type Part = (usize, Range<usize>);
 
 /// Ranks are the group's own.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Collective {
     AllReduce(ReduceOp),

@@ -3,13 +3,15 @@
 use smallvec::smallvec;
 
 use super::{box_counts, decode, overlap, shape, size};
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::rules::{floats, one};
 use crate::ops::wide::{Wide, fill};
-use crate::ops::{Op, PerResult, Shapes, Unary, floats, one};
+use crate::ops::{Op, PerResult, Shapes, Unary};
 use crate::shape::{product, unify};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// Relates each of some boxes to each prior. Operands: the priors, and the boxes or their codes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum BoxCoder {
     /// Gives codes `[boxes, priors, 4]`.
@@ -19,6 +21,8 @@ pub enum BoxCoder {
     /// Gives the intersection over the union, `[boxes, priors]`.
     Overlap { offset: f64 },
 }
+
+compare_attributes!(BoxCoder: Self::Encode { offset as bits }, Self::Decode { offset as bits, axis }, Self::Overlap { offset as bits });
 
 impl Op for BoxCoder {
     fn name(&self) -> &'static str {
@@ -74,7 +78,7 @@ impl Op for BoxCoder {
 }
 
 /// The boxes and the scores of a YOLO head. Operands: its prediction, and each image's height and width.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct YoloBox {
     /// Widths and heights.
@@ -88,6 +92,8 @@ pub struct YoloBox {
     /// If the first channels predict each anchor's overlap, its share of the confidence.
     pub overlap_share: Option<f64>,
 }
+
+compare_attributes!(YoloBox: Self { anchors as bits, classes, threshold as bits, downsampling as bits, clips, stretch as bits, overlap_share as bits });
 
 impl Op for YoloBox {
     fn name(&self) -> &'static str {

@@ -60,7 +60,7 @@ fn ranked(
     limit: Option<usize>,
 ) -> Vec<usize> {
     let mut indices: Vec<_> = indices.collect();
-    let compare = |a: &usize, b: &usize| super::sort::order(score(*b), score(*a)).then(a.cmp(b));
+    let compare = |a: &usize, b: &usize| crate::ops::tensor::sort::order(score(*b), score(*a)).then(a.cmp(b));
     if let Some(limit) = limit.filter(|&limit| limit < indices.len()) {
         indices.select_nth_unstable_by(limit, compare);
         indices.truncate(limit);

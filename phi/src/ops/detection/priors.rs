@@ -3,12 +3,14 @@
 use smallvec::smallvec;
 
 use super::shape;
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::rules::one;
 use crate::ops::wide::fill;
-use crate::ops::{Op, PerResult, Role, Shapes, one};
+use crate::ops::{Op, PerResult, Role, Shapes};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// One of the boxes at each position. Pairs are horizontal, vertical, and in the image's pixels.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct PriorShape {
     pub size: [f64; 2],
@@ -16,9 +18,11 @@ pub struct PriorShape {
     pub cell: Option<([usize; 2], usize)>,
 }
 
+compare_attributes!(PriorShape: Self { size as bits, cell });
+
 /// Boxes `[rows, columns, shapes, 4]`. Operands: the feature map, and perhaps the image, of whose size the
 /// coordinates are then fractions.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Priors {
     pub shapes: Vec<PriorShape>,
@@ -28,6 +32,8 @@ pub struct Priors {
     pub offset: [f64; 2],
     pub clips: bool,
 }
+
+compare_attributes!(Priors: Self { shapes, step as bits, offset as bits, clips });
 
 impl Op for Priors {
     fn name(&self) -> &'static str {

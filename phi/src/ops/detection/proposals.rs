@@ -3,8 +3,10 @@
 use smallvec::smallvec;
 
 use super::{decode, ranked, shape, size, suppress};
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::rules::floats;
 use crate::ops::wide::{Wide, integers, reals_as};
-use crate::ops::{Op, PerResult, Shapes, floats};
+use crate::ops::{Op, PerResult, Shapes};
 use crate::shape::{product, unify};
 use crate::{DType, DenseTensor, Fact, Result};
 
@@ -13,7 +15,7 @@ use crate::{DType, DenseTensor, Fact, Result};
 /// Operands: scores `[images, anchors, rows, columns]`, codes with four times the channels, each image's
 /// height, width and perhaps scale, and the anchors and their variances by row, column and anchor. It gives the
 /// regions, their scores, and each image's number of them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Proposals {
     pub before_suppression: Option<usize>,
@@ -25,6 +27,8 @@ pub struct Proposals {
     /// Whether `min_size` applies to the image before it was scaled.
     pub is_scaled: bool,
 }
+
+compare_attributes!(Proposals: Self { before_suppression, after_suppression, threshold as bits, eta as bits, min_size as bits, offset as bits, is_scaled });
 
 impl Op for Proposals {
     fn name(&self) -> &'static str {

@@ -3,9 +3,11 @@
 use smallvec::smallvec;
 
 use super::{Corners, box_counts, shape};
-use crate::ops::resample::{neighbours, weigh};
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::nn::resample::{neighbours, weigh};
+use crate::ops::rules::{floats, one};
 use crate::ops::wide::{Ints, Wide};
-use crate::ops::{Op, PerResult, Shapes, floats, one};
+use crate::ops::{Op, PerResult, Shapes};
 use crate::scope::checkpoint;
 use crate::shape::unify;
 use crate::{DType, DenseTensor, Fact, Result};
@@ -14,7 +16,7 @@ use crate::{DType, DenseTensor, Fact, Result};
 const MAX_SAMPLES: f64 = 4096.0;
 
 /// What is taken from each bin of a region.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum RegionPooling {
     /// The mean of bilinear samples: this many along each side, or about one for each pixel.
@@ -28,7 +30,7 @@ pub enum RegionPooling {
 }
 
 /// Operands: the feature maps, the regions, and the image of each. It gives `[regions, channels, rows, columns]`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct RegionPool {
     pub pooling: RegionPooling,
@@ -36,6 +38,8 @@ pub struct RegionPool {
     /// Of the feature map, relative to the regions.
     pub scale: f32,
 }
+
+compare_attributes!(RegionPool: Self { pooling, bins, scale as bits });
 
 impl RegionPool {
     /// The positions that a bin reads along an axis. They are `f32`, so as to round where Paddle does.

@@ -3,17 +3,21 @@
 use smallvec::smallvec;
 
 use super::{Corners, box_counts, overlap, ranked, shape, suppress};
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::rules::{floats, one};
 use crate::ops::wide::{Ints, Wide, integers, reals_as};
-use crate::ops::{Op, PerResult, Shapes, floats, one};
+use crate::ops::{Op, PerResult, Shapes};
 use crate::shape::unify;
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// The indices of the boxes to keep, of a list that is best first.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Nms {
     pub threshold: f64,
 }
+
+compare_attributes!(Nms: Self { threshold as bits });
 
 impl Op for Nms {
     fn name(&self) -> &'static str {
@@ -43,7 +47,7 @@ impl Op for Nms {
 }
 
 /// What happens to a box that overlaps a better one of its class.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Suppression {
     /// It is dropped. The results are in the order of their classes.
@@ -52,12 +56,14 @@ pub enum Suppression {
     Matrix { threshold: f64, sigma: Option<f64> },
 }
 
+compare_attributes!(Suppression: Self::Greedy { threshold as bits, eta as bits }, Self::Matrix { threshold as bits, sigma as bits });
+
 /// The detections in each image.
 ///
 /// Operands: boxes `[images, boxes, 4]` and scores `[images, classes, boxes]`; or boxes `[boxes, classes, 4]`,
 /// scores `[boxes, classes]` and perhaps each image's number of boxes. It gives rows of class, score and box
 /// with an LoD of images, each row's index among the boxes, and each image's number of rows.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct MulticlassNms {
     pub suppression: Suppression,
@@ -69,6 +75,8 @@ pub struct MulticlassNms {
     /// Whether no detection at all gives `[[-1]]`, as in the first version of the operator.
     pub marks_nothing: bool,
 }
+
+compare_attributes!(MulticlassNms: Self { suppression, score_threshold as bits, per_class, per_image, background, offset as bits, marks_nothing });
 
 #[derive(Clone, Copy)]
 struct Detection {

@@ -1,0 +1,79 @@
+//! The functions of one element as operators.
+
+use std::sync::Arc;
+
+use crate::ops::rules::{floats, one, reals};
+use crate::ops::wide::{as_numbers, widened};
+use crate::ops::{Op, PerResult, Scale, Shapes, Unary};
+use crate::{DType, DenseTensor, Fact, Result};
+
+impl Op for Unary {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Relu => "relu",
+            Self::Clip { .. } => "clip",
+            Self::LeakyRelu { .. } => "leaky_relu",
+            Self::HardSigmoid { .. } => "hardsigmoid",
+            Self::HardSwish => "hardswish",
+            Self::Sigmoid => "sigmoid",
+            Self::Swish => "swish",
+            Self::Tanh => "tanh",
+            Self::Gelu | Self::GeluTanh => "gelu",
+            Self::Exp => "exp",
+            Self::Log => "log",
+            Self::Abs => "abs",
+            Self::Sqrt => "sqrt",
+            Self::Rsqrt => "rsqrt",
+            Self::Other(function) => function.name(),
+        }
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        floats(self, inputs)
+    }
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        one(inputs[0].ranked()?)
+    }
+
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        widened(inputs, &mut outputs[0], |inputs, out| {
+            out.iter_mut().zip(inputs[0]).for_each(|(y, &x)| *y = self.eval(x));
+            Ok(())
+        })
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(*self))
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}
+
+impl Op for Scale {
+    fn name(&self) -> &'static str {
+        "scale"
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
+        reals(self, inputs)
+    }
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        one(inputs[0].ranked()?)
+    }
+
+    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(x[0], out))
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        Some(Arc::new(*self))
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}

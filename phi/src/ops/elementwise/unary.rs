@@ -1,0 +1,103 @@
+//! Functions of one element.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use crate::Result;
+use crate::ops::Function;
+use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::wide::Number;
+
+/// A function applied to each element of a floating-point tensor.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Unary {
+    Relu,
+    Clip {
+        min: f32,
+        max: f32,
+    },
+    LeakyRelu {
+        slope: f32,
+    },
+    /// `clamp(slope * x + offset, 0, 1)`. One model can use several slopes, so never assume 1/6.
+    HardSigmoid {
+        slope: f32,
+        offset: f32,
+    },
+    HardSwish,
+    Sigmoid,
+    Swish,
+    Tanh,
+    Gelu,
+    /// GELU by its tanh approximation.
+    GeluTanh,
+    Exp,
+    Log,
+    Abs,
+    Sqrt,
+    Rsqrt,
+    /// One that has no tuned form.
+    Other(Function),
+}
+
+compare_attributes!(Unary: Self::Relu, Self::Clip { min as bits, max as bits }, Self::LeakyRelu { slope as bits }, Self::HardSigmoid { slope as bits, offset as bits }, Self::HardSwish, Self::Sigmoid, Self::Swish, Self::Tanh, Self::Gelu, Self::GeluTanh, Self::Exp, Self::Log, Self::Abs, Self::Sqrt, Self::Rsqrt, Self::Other(function));
+
+impl Unary {
+    /// The function itself.
+    pub fn eval(self, x: f64) -> f64 {
+        let clamp = |x: f64, min: f64, max: f64| x.larger(min).smaller(max);
+        match self {
+            Self::Relu => x.larger(0.0),
+            Self::Clip { min, max } => clamp(x, min.into(), max.into()),
+            Self::LeakyRelu { slope } if x < 0.0 => f64::from(slope) * x,
+            Self::LeakyRelu { .. } => x,
+            Self::HardSigmoid { slope, offset } => clamp(f64::from(slope) * x + f64::from(offset), 0.0, 1.0),
+            Self::HardSwish => x * clamp(x + 3.0, 0.0, 6.0) / 6.0,
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Swish => x / (1.0 + (-x).exp()),
+            Self::Tanh => x.tanh(),
+            Self::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+            Self::GeluTanh => {
+                0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044_715 * x.powi(3))).tanh())
+            }
+            Self::Exp => x.exp(),
+            Self::Log => x.ln(),
+            Self::Abs => x.abs(),
+            Self::Sqrt => x.sqrt(),
+            Self::Rsqrt => x.sqrt().recip(),
+            Self::Other(function) => function.eval(x),
+        }
+    }
+
+    /// Whether the tuned kernels have it, so that it can join an [`Epilogue`](crate::ops::Epilogue).
+    pub fn is_fusable(self) -> bool {
+        !matches!(self, Self::Log | Self::Rsqrt | Self::Other(_))
+    }
+}
+
+/// `scale * x + bias`. For integer tensors both numbers lose their fractions first, as in Paddle.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Scale {
+    pub scale: f64,
+    pub bias: f64,
+}
+
+compare_attributes!(Scale: Self { scale as bits, bias as bits });
+
+impl Scale {
+    /// The one that changes nothing.
+    pub const IDENTITY: Self = Self { scale: 1.0, bias: 0.0 };
+
+    /// This one, then `next`.
+    pub fn then(self, next: Self) -> Self {
+        Self { scale: self.scale * next.scale, bias: self.bias * next.scale + next.bias }
+    }
+
+    pub(super) fn compute<N: Number>(self, x: &[N], out: &mut [N]) -> Result<()> {
+        out.iter_mut()
+            .zip(x)
+            .for_each(|(y, x)| *y = x.times(N::from_f64(self.scale)).plus(N::from_f64(self.bias)));
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! The parts that many type and shape rules share.
+
+use smallvec::smallvec;
+
+pub(super) use super::op::common_dtype;
+use super::op::{Op, PerResult, Role, Shapes};
+use crate::shape::Shape;
+use crate::{DType, Result};
+
+pub(super) fn one(shape: impl Into<Shape>) -> Shapes {
+    Ok(smallvec![shape.into()])
+}
+
+/// The type rule of an operator on real floating-point numbers.
+pub(super) fn floats(op: &impl Op, inputs: &[DType]) -> Result<PerResult<DType>> {
+    let dtype = common_dtype(op, inputs)?;
+    enforce!(dtype.is_float(), Unimplemented, "{} takes floating-point tensors, not {dtype}", op.name());
+    Ok(smallvec![dtype])
+}
+
+/// The type rule of an operator on real numbers.
+pub(super) fn reals(op: &impl Op, inputs: &[DType]) -> Result<PerResult<DType>> {
+    let dtype = common_dtype(op, inputs)?;
+    enforce!(!dtype.is_complex(), Unimplemented, "{} takes real tensors, not {dtype}", op.name());
+    Ok(smallvec![dtype])
+}
+
+/// The role of each operand of an operator whose first operand is its only data.
+pub(super) fn attributes_after_first(operand: usize) -> Role {
+    if operand == 0 { Role::Data } else { Role::Attribute }
+}

@@ -1,0 +1,3 @@
+//! Tests of what all operators have in common.
+
+mod identity;
