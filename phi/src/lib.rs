@@ -31,6 +31,7 @@ pub mod shape;
 pub mod share;
 mod status;
 mod strided;
+pub mod sync;
 mod tensor;
 mod universal;
 #[cfg(feature = "xpu")]
