@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::cpu::CpuContext;
+use crate::device::discovery::Discovery;
 use crate::device::{Device, Memory, Stream};
 use crate::memory::{Allocator, CachingAllocator, HostAllocator};
 use crate::{Backend, Place, Result};
@@ -74,26 +75,6 @@ impl DeviceContext {
     }
 }
 
-/// The accelerators that the backends have found.
-#[derive(Default)]
-pub(crate) struct Discovery {
-    pub devices: Vec<Device>,
-    /// Each library that could not be used, and why.
-    pub failures: Vec<(String, String)>,
-    /// Each kind of accelerator that there is no library for, and why.
-    pub absent: Vec<(String, String)>,
-}
-
-#[cfg(any(feature = "cuda", feature = "xpu"))]
-impl Discovery {
-    fn add(&mut self, kind: &str, devices: Result<Vec<Device>>) {
-        match devices {
-            Ok(devices) => self.devices.extend(devices),
-            Err(why) => self.absent.push((kind.into(), why.message().into())),
-        }
-    }
-}
-
 /// The context of each place, made at first use. No device's library is loaded until one is asked for.
 pub struct ContextPool {
     cpu: OnceLock<Result<CpuContext>>,
@@ -108,23 +89,7 @@ impl ContextPool {
     }
 
     fn discovery(&self) -> &Discovery {
-        self.discovery.get_or_init(|| {
-            let mut found = Discovery::default();
-            let built = [
-                ("gpu", cfg!(feature = "cuda")),
-                ("xpu", cfg!(feature = "xpu")),
-                ("custom", cfg!(feature = "custom")),
-            ];
-            let unbuilt = built.into_iter().filter(|backend| !backend.1).map(|backend| backend.0);
-            found.absent.extend(unbuilt.map(|kind| (kind.into(), "this build has no such backend".into())));
-            #[cfg(feature = "cuda")]
-            found.add("gpu", crate::cuda::discover());
-            #[cfg(feature = "xpu")]
-            found.add("xpu", crate::xpu::discover());
-            #[cfg(feature = "custom")]
-            crate::custom::discover(&mut found);
-            found
-        })
+        self.discovery.get_or_init(Discovery::search)
     }
 
     /// The places that can be used.

@@ -16,6 +16,9 @@ mod loaded;
 mod nccl;
 
 pub use compile::Compiler;
-pub(crate) use driver::discover;
 pub use kernels::sources;
 pub use launch::KernelSource;
+
+use crate::device::discovery::Vendor;
+
+inventory::submit! { Vendor { kind: "gpu", discover: |found| found.add("gpu", driver::discover()) } }

@@ -16,11 +16,13 @@ use std::path::PathBuf;
 use plugin_abi::{DataType, data_type};
 use runtime::Plugin;
 
-use crate::context::Discovery;
 use crate::device::Device;
+use crate::device::discovery::{Discovery, Vendor};
 use crate::{DType, Result};
 
 const ROOT_VARIABLE: &str = "CUSTOM_DEVICE_ROOT";
+
+inventory::submit! { Vendor { kind: "custom", discover } }
 
 /// Loads every library in the folder that `CUSTOM_DEVICE_ROOT` names. One that fails hinders no other.
 pub(crate) fn discover(found: &mut Discovery) {

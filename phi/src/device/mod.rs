@@ -1,6 +1,7 @@
 //! Accelerators. A device is a run-time value, and a [`Driver`] is all that differs between vendors.
 
 mod copy;
+pub(crate) mod discovery;
 mod driver;
 mod stream;
 mod usage;

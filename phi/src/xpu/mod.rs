@@ -10,4 +10,6 @@ mod bkcl;
 mod driver;
 mod ipc;
 
-pub(crate) use driver::discover;
+use crate::device::discovery::Vendor;
+
+inventory::submit! { Vendor { kind: "xpu", discover: |found| found.add("xpu", driver::discover()) } }
