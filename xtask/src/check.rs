@@ -135,6 +135,7 @@ pub fn lint() -> Result<()> {
     const STRICT: [&str; 3] = ["--", "--deny", "warnings"];
     let mut skips = Skips::default();
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    crate::structure::Structure::default().run()?;
     let has_devices = skips.allow_devices("clippy on the backends")?;
     let variables = if has_devices { stand_ins::vendors()? } else { Vec::new() };
     on_workspace("clippy", has_devices, &variables).arg("--all-targets").args(STRICT).run()?;

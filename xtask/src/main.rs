@@ -8,6 +8,7 @@ mod fixtures;
 mod gpu;
 mod shell;
 mod stand_ins;
+mod structure;
 mod venv;
 
 use std::process::ExitCode;
@@ -24,6 +25,7 @@ enum Task {
     Pack(gpu::Pack),
     /// Run rustfmt, clippy, ruff and mypy
     Lint,
+    Structure(structure::Structure),
     /// Build the sim plugin and the stand-ins for CUDA and XPU, and print the `export` lines that make them visible
     StandIns,
     /// Test the kernels as an AArch64, a Nehalem and a Sandy Bridge processor, under QEMU
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Task::Test(task) => task.run(),
         Task::Pack(task) => task.run(),
         Task::Lint => check::lint(),
+        Task::Structure(task) => task.run(),
         Task::StandIns => stand_ins::print_exports(),
         Task::Emulate => emulate::test(),
         Task::Operators => check::write_operators(),

@@ -1,0 +1,98 @@
+//! Checks of the source's structure that neither the compiler nor clippy makes: import cycles between
+//! files, and tuples that are built only to be unpacked.
+
+mod bindings;
+mod cycles;
+mod modules;
+mod names;
+mod resolve;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::shell::{Run, cargo, root};
+use modules::Crate;
+
+/// The manifests of the project's workspaces. The fuzz targets have their own.
+const WORKSPACES: [&str; 2] = ["Cargo.toml", "fuzz/Cargo.toml"];
+
+/// Look for import cycles between files, and for tuples that are built only to be unpacked
+#[derive(Args, Default)]
+pub struct Structure {
+    /// The checkout to examine [default: this one]
+    checkout: Option<PathBuf>,
+}
+
+impl Structure {
+    pub fn run(self) -> Result<()> {
+        let checkout = self.checkout.as_deref().unwrap_or(root());
+        let checkout =
+            checkout.canonicalize().with_context(|| format!("cannot open {}", checkout.display()))?;
+        let findings = Findings::collect(&checkout, &crate_roots(&checkout)?)?;
+        for finding in findings.bindings.iter().chain(&findings.cycles) {
+            println!("{finding}");
+        }
+        ensure!(
+            findings.cycles.is_empty() && findings.bindings.is_empty(),
+            "found {} import cycles, and {} tuples or arrays that are built only to be unpacked",
+            findings.cycles.len(),
+            findings.bindings.len()
+        );
+        Ok(())
+    }
+}
+
+/// The faults that were found, as messages.
+#[derive(Default)]
+struct Findings {
+    cycles: Vec<String>,
+    bindings: Vec<String>,
+}
+
+impl Findings {
+    /// Examines the crates whose root files are `crate_roots`. Messages give paths from `checkout`.
+    fn collect(checkout: &Path, crate_roots: &[PathBuf]) -> Result<Self> {
+        let mut findings = Self::default();
+        // A file can be a module of several crates, but is reported once.
+        let mut examined = BTreeSet::new();
+        for crate_root in crate_roots {
+            let package = Crate::load(checkout, crate_root)?;
+            findings.cycles.extend(cycles::find(&package).iter().map(ToString::to_string));
+            for file in &package.files {
+                if !examined.insert(file.path.clone()) {
+                    continue;
+                }
+                for line in bindings::find(&file.syntax) {
+                    let path = file.path.display();
+                    let advice = "a tuple or array is built only to be unpacked; bind one name at a time";
+                    findings.bindings.push(format!("{path}:{line}: {advice}"));
+                }
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// Asks Cargo for the root file of every library, program, test, benchmark and build script.
+fn crate_roots(checkout: &Path) -> Result<Vec<PathBuf>> {
+    let mut roots = Vec::new();
+    for manifest in WORKSPACES {
+        let printed = cargo()
+            .args(["metadata", "--no-deps", "--format-version", "1", "--manifest-path"])
+            .arg(checkout.join(manifest))
+            .read()?;
+        let metadata: serde_json::Value = serde_json::from_str(&printed)?;
+        for package in metadata["packages"].as_array().context("Cargo lists no packages")? {
+            for target in package["targets"].as_array().context("Cargo lists no targets")? {
+                let path = target["src_path"].as_str().context("a target has no root file")?;
+                roots.push(PathBuf::from(path));
+            }
+        }
+    }
+    Ok(roots)
+}
