@@ -1,4 +1,7 @@
-//! Measures how much of a kernel's time is spent in jobs that have work for all its threads.
+//! Measures how much of a kernel's time is spent in jobs that have work for all the requested threads.
+//!
+//! The measure depends on how the work divides, not on how many cores happen to be free. So a small machine
+//! can tell what would stay serial on a large one.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -8,7 +11,7 @@ thread_local! {
     static PARALLEL_TIME: Cell<Option<Duration>> = const { Cell::new(None) };
 }
 
-/// Runs `work`, and returns the time that it spent in jobs with a task for each thread of their context.
+/// Runs `work`, and returns the time that it spent in jobs with a task for each of the requested threads.
 pub fn measure_parallel_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let outer = PARALLEL_TIME.replace(Some(Duration::ZERO));
     let result = work();
@@ -17,9 +20,9 @@ pub fn measure_parallel_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (result, measured)
 }
 
-/// Runs a job, and counts its time if it can use all threads and this thread is measuring.
-pub(super) fn record_job<T>(uses_all_threads: bool, job: impl FnOnce() -> T) -> T {
-    let Some(before) = PARALLEL_TIME.get().filter(|_| uses_all_threads) else { return job() };
+/// Runs a job that has a task for each of the requested threads, and counts its time if this thread is measuring.
+pub(super) fn record_parallel<T>(job: impl FnOnce() -> T) -> T {
+    let Some(before) = PARALLEL_TIME.get() else { return job() };
     let start = Instant::now();
     let result = job();
     PARALLEL_TIME.set(Some(before + start.elapsed()));

@@ -7,7 +7,7 @@ use ukernel::{Activation, EpilogueArgs, Matrix, MatrixMut, Packing};
 
 use super::F32;
 use super::dims4;
-use crate::cpu::{Isa, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Attention, Op};
 use crate::{DenseTensor, DeviceContext, Result, strided};
@@ -87,17 +87,18 @@ impl ByHead {
     /// Computes the rows `tokens` of one head.
     fn head(
         &self,
-        isa: Isa,
+        cpu: &CpuContext,
         operands: &Operands,
         head: [usize; 2],
         tokens: Range<usize>,
         mut out: MatrixMut,
     ) -> Result<()> {
         let Operands { queries, keys, values, mask } = operands;
+        let isa = cpu.isa();
         let ([_, _, count, depth], channels) = (keys.dims, values.dims[3]);
         let packings = [Packing::for_gemm(isa, depth, count), Packing::for_gemm(isa, count, channels)];
         let lens = packings.map(|packing| packing.storage_len());
-        with_scratch(lens[0] + lens[1] + QUERIES * count, |scratch| {
+        cpu.with_scratch(lens[0] + lens[1] + QUERIES * count, |scratch| {
             let (key_panels, rest) = scratch.split_at_mut(lens[0]);
             let (value_panels, scores) = rest.split_at_mut(lens[1]);
             packings[0].pack(keys.head(head), [keys.strides[3], keys.strides[2]], key_panels);
@@ -175,7 +176,7 @@ impl Launch for ByHead {
                         let index = down * across + (columns.start + column) / channels;
                         let out = out.block(first - rows.start..end - rows.start, column..column + channels);
                         self.head(
-                            cpu.isa(),
+                            cpu,
                             &operands,
                             [index / heads, index % heads],
                             first - down * tokens..end - down * tokens,

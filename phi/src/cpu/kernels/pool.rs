@@ -7,7 +7,7 @@ use ukernel::{Fold, Matrix};
 use super::F32;
 use super::strip::images;
 use super::{dims4, units};
-use crate::cpu::{CpuContext, MOVE_COST, with_scratch};
+use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Op, Pool2d, PoolRegion, Pooling, Reduce, Reduction};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
@@ -49,7 +49,7 @@ impl Launch for Pool {
         let (regions, image) = (op.regions(inputs[0])?, images(x, inputs[0].dims()));
         cpu.split(out, width * channels, MOVE_COST * x.len().div_ceil(out.len()), |lines, out| {
             // Folding whole lines first leaves a short horizontal fold, and both run over long vectors.
-            with_scratch(inputs[0].dims()[2] * channels, |folded| {
+            cpu.with_scratch(inputs[0].dims()[2] * channels, |folded| {
                 for (line, out) in lines.zip(out.chunks_exact_mut(width * channels)) {
                     let (image, rows) = (image(line / height), regions[0].span(line % height));
                     folded.fill(start);
@@ -123,7 +123,7 @@ fn sum_rows(
     const PART: usize = 16 << 10;
     let part_rows = PART.div_ceil(columns);
     let parts = rows.div_ceil(part_rows);
-    with_scratch(out.len() * parts, |partial| {
+    cpu.with_scratch(out.len() * parts, |partial| {
         cpu.split(partial, columns, rows.min(part_rows) * MOVE_COST / 2, |own, partial| {
             for (index, sums) in own.zip(partial.chunks_exact_mut(columns)) {
                 let (matrix, first) = (index / parts * rows, index % parts * part_rows);

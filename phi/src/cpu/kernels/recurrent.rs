@@ -8,7 +8,6 @@ use super::F32;
 use super::product::{self};
 use super::vector_form;
 use super::weights::Weights;
-use crate::cpu::with_scratch;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Cell, Recurrence};
 use crate::scope::checkpoint;
@@ -68,7 +67,7 @@ impl Launch for Steps {
         let lengths = inputs.get(5).map(|lengths| lengths.cast(DType::I64)).transpose()?;
         let lengths = lengths.as_ref().map(DenseTensor::data::<i64>).transpose()?;
         let tail = EpilogueArgs { bias: Some(inputs[2].data()?), ..EpilogueArgs::default() };
-        with_scratch(batch * gates, |own| {
+        cpu.with_scratch(batch * gates, |own| {
             for step in (0..steps).map(|step| if self.op.reverse { steps - 1 - step } else { step }) {
                 checkpoint()?;
                 product::multiply(
