@@ -1,4 +1,4 @@
-//! Calls.
+//! Calling a loaded model: from several threads, with changing shapes, and with wrong inputs.
 
 use fluid::{Model, Options, Tensor};
 
@@ -10,10 +10,14 @@ fn load(name: &str, threads: usize) -> Model {
 
 #[test]
 fn results_do_not_depend_on_the_threads() {
-    let models = [1, 2, 5].map(|threads| load("detector", threads));
-    let inputs = inputs_for(&models[0], 16);
-    let answers = models.map(|model| run(&model, &inputs).unwrap());
-    assert!(answers[0] == answers[1] && answers[0] == answers[2]);
+    for name in ["detector", "encoder"] {
+        let alone = load(name, 1);
+        let inputs = inputs_for(&alone, 16);
+        let expected = run(&alone, &inputs).unwrap();
+        for threads in [2, 5, 16, 64] {
+            assert!(run(&load(name, threads), &inputs).unwrap() == expected, "{name} on {threads} threads");
+        }
+    }
 }
 
 #[test]
@@ -23,17 +27,22 @@ fn threads_share_a_model() {
         for extent in 1..5 {
             let inputs = inputs_for(model, extent);
             let alone = run(model, &inputs).unwrap();
-            scope.spawn(move || (0..20).for_each(|_| assert_eq!(run(model, &inputs).unwrap(), alone)));
+            scope.spawn(move || {
+                for _ in 0..20 {
+                    assert_eq!(run(model, &inputs).unwrap(), alone);
+                }
+            });
         }
     });
 }
 
 #[test]
 fn a_shape_that_depends_on_data_is_planned_again() {
-    let (model, x) = (load("shapes", 1), Tensor::new(&[1, 6, 2], &[0.0_f32; 12]).unwrap());
+    let model = load("shapes", 1);
+    let x = Tensor::new(&[1, 6, 2], &[0.0_f32; 12]).unwrap();
     for count in [3, 0, 3] {
-        let outputs =
-            model.run(&[("x", &x), ("count", &Tensor::new(&[1], &[count as i64]).unwrap())]).unwrap();
+        let count_tensor = Tensor::new(&[1], &[count as i64]).unwrap();
+        let outputs = model.run(&[("x", &x), ("count", &count_tensor)]).unwrap();
         assert_eq!(outputs.last().unwrap().shape(), [count + 2, 6, 2]);
     }
 }
@@ -43,8 +52,8 @@ fn writing_an_output_changes_no_other_and_no_later_call() {
     let model = load("shapes", 1);
     let inputs = inputs_for(&model, 2);
     let before = run(&model, &inputs).unwrap();
-    let mut outputs =
-        model.run(&inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect::<Vec<_>>()).unwrap();
+    let borrowed: Vec<_> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    let mut outputs = model.run(&borrowed).unwrap();
     for (output, expected) in outputs.iter_mut().zip(&before) {
         assert_eq!(output.bytes().unwrap(), expected);
         output.bytes_mut().unwrap().fill(0xff);
@@ -54,9 +63,11 @@ fn writing_an_output_changes_no_other_and_no_later_call() {
 
 #[test]
 fn wrong_inputs_are_named() {
-    let (detector, arithmetic) = (load("detector", 1), load("arithmetic", 1));
+    let detector = load("detector", 1);
+    let arithmetic = load("arithmetic", 1);
     let zeros = |shape: &[usize]| Tensor::zeros(fluid::DType::F32, shape).unwrap();
-    let (image, too_wide) = (zeros(&[1, 3, 8, 8]), Tensor::new(&[1, 4], &[1_i64 << 40; 4]).unwrap());
+    let image = zeros(&[1, 3, 8, 8]);
+    let too_wide = Tensor::new(&[1, 4], &[1_i64 << 40; 4]).unwrap();
     let errors = [
         detector.run(&[]),
         detector.run(&[("picture", &image)]),

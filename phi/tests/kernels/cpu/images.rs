@@ -1,0 +1,110 @@
+//! Pooling, resizing and sampling images.
+
+use phi::Layout;
+use phi::ops::{Border, GridSample, Interpolate, Pool2d, PoolRegion, Pooling, Sampling, UpsampleAdd, Window};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::TestCaseResult;
+
+use super::check::{Case, SUM};
+use super::convolution::same_padding;
+use crate::cases::{noise, seeded, window};
+
+const SAMPLINGS: &[Sampling] = &[Sampling::Nearest, Sampling::Bilinear, Sampling::BilinearHalfPixel];
+
+fn pool(pooling: Pooling, region: PoolRegion, image: [usize; 4]) -> Case {
+    Case::new(Pool2d { pooling, region, layout: Layout::Nhwc }, [noise(&image, 1.0)])
+}
+
+fn resize(sampling: Sampling, align_corners: bool, scale: [f32; 2], image: [usize; 4]) -> Case {
+    let op = Interpolate { sampling, align_corners, scale: Some(scale), layout: Layout::Nhwc };
+    Case::new(op, [noise(&image, 1.0)])
+}
+
+/// A sum of an image and the enlarged `small` one. There are gates for `gated_images`, if that is not 0.
+fn upsample_add(small: [usize; 4], scale: usize, gated_images: usize) -> Case {
+    let [batch, height, width, channels] = small;
+    let mut inputs = vec![noise(&[batch, height * scale, width * scale, channels], 1.0), noise(&small, 1.0)];
+    if gated_images > 0 {
+        inputs.push(noise(&[gated_images, 1, 1, channels], 1.0));
+    }
+    Case::new(UpsampleAdd { scale }, inputs)
+}
+
+prop_compose! {
+    fn region()(size in [3..5_u32, 3..5], window in window(), ceil: bool, kind in 0..4) -> PoolRegion {
+        match kind {
+            0 => PoolRegion::Adaptive([1, 1]),
+            1 => PoolRegion::Adaptive([3, 2]),
+            _ => PoolRegion::Sliding { size, window: Window { dilation: [1; 2], ..window }, ceil },
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn pooling(
+        image in [1..3_usize, 4..21, 4..21, 1..40],
+        region in region(),
+        pooling in select(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]),
+    ) {
+        let case = pool(pooling, region, image);
+        if pooling == Pooling::Max {
+            case.agrees_exactly()?;
+        } else {
+            case.agrees_within(SUM)?;
+        }
+    }
+
+    #[test]
+    fn resizing(
+        image in [1..3_usize, 1..12, 1..12, 1..20],
+        scale in [1.0..3_f32, 1.0..3.0],
+        align_corners: bool,
+        sampling in select(SAMPLINGS),
+    ) {
+        let case = resize(sampling, align_corners, scale, image);
+        if sampling == Sampling::Nearest {
+            case.agrees_exactly()?;
+        } else {
+            case.agrees_within(SUM)?;
+        }
+    }
+
+    #[test]
+    fn grid_sampling(
+        image in [1..3_usize, 1..4, 1..9, 1..9],
+        [height, width] in [1..30_usize, 1..30],
+        is_nearest: bool,
+        align_corners: bool,
+        border in select(&[Border::Constant, Border::Reflect, Border::Replicate]),
+    ) {
+        let inputs = [noise(&image, 1.0), noise(&[image[0], height, width, 2], 1.6)];
+        Case::new(GridSample { is_nearest, border, align_corners }, inputs).agrees_within(SUM)?;
+    }
+
+    #[test]
+    fn adding_an_enlarged_image(
+        small in [1..3_usize, 1..4, 1..5, 1..40],
+        scale in select(&[2_usize, 4]),
+        gated_images in 0..3_usize,
+    ) {
+        upsample_add(small, scale, gated_images.min(small[0])).agrees_within(SUM)?;
+    }
+}
+
+#[test]
+fn large_images_divide() -> TestCaseResult {
+    let image = [3, 61, 47, 70];
+    let sliding = PoolRegion::Sliding { size: [3; 2], window: same_padding(2), ceil: false };
+    pool(Pooling::Max, sliding, image).divides_between(16)?;
+    pool(Pooling::Average, PoolRegion::Adaptive([1, 1]), image).divides_between(16)?;
+    for &sampling in SAMPLINGS {
+        resize(sampling, false, [2.5, 2.0], [3, 31, 23, 20]).divides_between(16)?;
+    }
+    upsample_add([3, 31, 23, 24], 2, 3).divides_between(16)?;
+    let sample = GridSample { is_nearest: false, border: Border::Constant, align_corners: true };
+    Case::new(sample, [noise(&[2, 5, 30, 30], 1.0), noise(&[2, 70, 90, 2], 1.2)]).divides_between(16)
+}

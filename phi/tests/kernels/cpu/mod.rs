@@ -1,0 +1,12 @@
+//! The tuned CPU kernels against the reference ones. `check` says what each case is put through.
+
+mod attention;
+mod check;
+mod convolution;
+mod elementwise;
+mod images;
+mod matmul;
+mod movement;
+mod recurrent;
+mod rows;
+mod stack;
