@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -74,6 +77,53 @@ def test_a_failure_is_short_and_changes_no_file(command, tmp_path, images, args,
     message = command("run", DIGITS, *args, "--output", "out.npz", status=1)
     assert words in message and len(message.splitlines()) <= 3
     assert (tmp_path / "out.npz").read_text() == "an earlier result" and set(tmp_path.iterdir()) == before
+
+
+# Runs the command on a program that returns its input, with this many bytes of address space to spare.
+WITH_LITTLE_MEMORY = """
+import resource, sys
+from oarlock import _native
+with open("/proc/self/statm") as statm:
+    limit = int(statm.read().split()[0]) * resource.getpagesize() + int(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+sys.exit(_native.main(["oarlock", "run", "echo.json", "--threads", "1", *sys.argv[2:]]))
+"""
+LARGE = 128 << 20
+
+
+def echo_program():
+    def value(number):
+        return [{"%": number, "TT": {"#": "0.t_dtensor", "D": [{"#": "0.t_ui8"}, [-1], "NCHW", [], 0]}}]
+
+    name = {"N": "name", "AT": {"D": "x"}}
+    ops = [
+        {"#": "1.data", "I": [], "O": value(1), "A": [name]},
+        {"#": "1.fetch", "I": [{"%": 1}], "O": value(2), "A": [name, {"N": "col", "AT": {"D": 0}}]},
+    ]
+    return {"base_code": {"magic": "pir", "version": 4}, "program": {"regions": [{"blocks": [{"ops": ops}]}]}}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space as Linux does")
+@pytest.mark.parametrize(
+    ("spare", "args", "words"),
+    [
+        (0.5, ["--input", "x=large.npy"], "in large.npy"),
+        (0.5, ["--inputs", "large.npz"], "in large.npz"),
+        (1.5, ["--inputs", "large.npz"], 'in the array "x"'),
+        (2.5, ["--input", "x=large.npy", "--output", "out.npz"], "the archive of the outputs"),
+    ],
+)
+def test_running_out_of_memory_is_an_error(tmp_path, spare, args, words):
+    (tmp_path / "echo.json").write_text(json.dumps(echo_program()))
+    np.lib.format.open_memmap(tmp_path / "large.npy", "w+", "u1", (LARGE,))
+    if "large.npz" in args:
+        with zipfile.ZipFile(tmp_path / "large.npz", "w") as archive:
+            archive.write(tmp_path / "large.npy", "x.npy")
+    line = [sys.executable, "-c", WITH_LITTLE_MEMORY, str(int(spare * LARGE)), *args]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    (tmp_path / "large.npz").unlink(missing_ok=True)
+    assert done.returncode == 1, done.stderr
+    assert "ResourceExhausted" in done.stderr and words in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-//! `oarlock inspect`.
+//! `oarlock inspect`, which describes a model as text, as JSON or as a graph.
 
 use std::collections::BTreeMap;
 
@@ -34,63 +34,91 @@ pub(crate) struct Inspect {
 }
 
 impl Inspect {
+    /// Returns the report to print.
     pub fn execute(self) -> Result<String> {
         let model = fluid::inspect(&self.model.model, &self.model.options())?;
-        match self.ir.as_deref() {
-            stage if self.dot => model.dot(stage.unwrap_or("optimized")),
-            Some(stage) if model.weights_error.is_some() => {
-                Ok(format!("// The weights are placeholders.\n{}", model.ir(stage)?))
-            }
-            Some(stage) => model.ir(stage),
-            None if self.json => Ok(format!("{:#}\n", to_json(&model))),
-            None => Ok(to_text(&model)),
+        if self.dot {
+            return model.dot(self.ir.as_deref().unwrap_or("optimized"));
         }
+        if let Some(stage) = &self.ir {
+            let note = if model.weights_error.is_some() { "// The weights are placeholders.\n" } else { "" };
+            return Ok(format!("{note}{}", model.ir(stage)?));
+        }
+        if self.json {
+            return Ok(format!("{:#}\n", to_json(&model)));
+        }
+        Ok(to_text(&model))
     }
 }
 
 fn to_text(model: &Inspection) -> String {
-    let (file, format, parameters) = (model.file.to_string_lossy(), &model.format, model.parameter_count);
-    let mut text = format!("{}: {format} program with {parameters} parameters\n", Printable(&file));
+    let file = model.file.to_string_lossy();
+    let mut text =
+        format!("{}: {} program with {} parameters\n", Printable(&file), model.format, model.parameter_count);
     if let Some(error) = &model.weights_error {
         text += &format!("Inspected without weights, because {}\n", Printable(error.message()));
     }
-    for (title, specs) in [("Inputs", &model.inputs), ("Outputs", &model.outputs)] {
-        text += &format!("{title}\n{}", table("<", specs.iter().map(|spec| row![spec])));
+    text += &format!("Inputs\n{}", spec_table(&model.inputs));
+    text += &format!("Outputs\n{}", spec_table(&model.outputs));
+    text += &format!("Operators after optimisation\n{}", operator_table(&model.ops));
+    if model.ops.iter().any(|op| op.is_fallback) {
+        text += &format!("Fallbacks to the CPU\n{}", fallback_table(&model.ops));
     }
-    let mut counts = BTreeMap::<_, usize>::new();
-    for OpReport { name, place, kernel, reason, is_fallback, .. } in &model.ops {
-        let reason = reason.as_ref().filter(|_| !is_fallback);
-        *counts.entry(row![name, place, kernel, reason.map_or("", |why| why)]).or_default() += 1;
+    text
+}
+
+fn spec_table(specs: &[TensorSpec]) -> String {
+    table("<", specs.iter().map(|spec| row![spec]))
+}
+
+/// Counts the operators that agree in name, place, kernel and the reason for that kernel.
+fn operator_table(ops: &[OpReport]) -> String {
+    let mut counts = BTreeMap::<Vec<String>, usize>::new();
+    for op in ops {
+        // The reason for a fallback is shown in the table of fallbacks.
+        let reason = if op.is_fallback { "" } else { reason(op) };
+        *counts.entry(row![op.name, op.place, op.kernel, reason]).or_default() += 1;
     }
-    let rows = counts.into_iter().map(|(cells, count)| [row![count], cells].concat());
-    let heading = row!["count", "operator", "place", "kernel", ""];
-    text += &format!("Operators after optimisation\n{}", table("><<<<", [heading].into_iter().chain(rows)));
-    let fallbacks = model.ops.iter().filter(|op| op.is_fallback);
-    let fallbacks =
-        table("<<<", fallbacks.map(|op| row![op.name, op.origin, op.reason.as_deref().unwrap_or("")]));
-    if fallbacks.is_empty() { text } else { format!("{text}Fallbacks to the CPU\n{fallbacks}") }
+    let mut rows = vec![row!["count", "operator", "place", "kernel", ""]];
+    for (cells, count) in counts {
+        rows.push([row![count], cells].concat());
+    }
+    table("><<<<", rows)
+}
+
+fn fallback_table(ops: &[OpReport]) -> String {
+    let fallbacks = ops.iter().filter(|op| op.is_fallback);
+    table("<<<", fallbacks.map(|op| row![op.name, op.origin, reason(op)]))
+}
+
+fn reason(op: &OpReport) -> &str {
+    op.reason.as_deref().unwrap_or("")
 }
 
 fn to_json(model: &Inspection) -> Value {
-    let specs = |specs: &[TensorSpec]| -> Value {
-        specs
-            .iter()
-            .map(|spec| json!({"name": spec.name, "dtype": spec.dtype.name(), "shape": spec.shape}))
-            .collect()
-    };
-    let ops = model.ops.iter().map(
-        |OpReport { name, place, kernel, reason, origin, stream, is_fallback, .. }| {
-            json!({"name": name, "place": place.to_string(), "stream": stream, "kernel": kernel,
-            "fallback": is_fallback, "reason": reason, "origin": origin})
-        },
-    );
     json!({
         "file": model.file.to_string_lossy(),
         "format": model.format,
         "parameter_count": model.parameter_count,
         "weights_error": model.weights_error.as_ref().map(|error| error.message()),
-        "inputs": specs(&model.inputs),
-        "outputs": specs(&model.outputs),
-        "ops": ops.collect::<Value>(),
+        "inputs": model.inputs.iter().map(spec_to_json).collect::<Value>(),
+        "outputs": model.outputs.iter().map(spec_to_json).collect::<Value>(),
+        "ops": model.ops.iter().map(op_to_json).collect::<Value>(),
+    })
+}
+
+fn spec_to_json(spec: &TensorSpec) -> Value {
+    json!({"name": spec.name, "dtype": spec.dtype.name(), "shape": spec.shape})
+}
+
+fn op_to_json(op: &OpReport) -> Value {
+    json!({
+        "name": op.name,
+        "place": op.place.to_string(),
+        "stream": op.stream,
+        "kernel": op.kernel,
+        "fallback": op.is_fallback,
+        "reason": op.reason,
+        "origin": op.origin,
     })
 }

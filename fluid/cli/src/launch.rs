@@ -1,7 +1,7 @@
-//! `oarlock launch`.
+//! `oarlock launch`, which starts the ranks of a job on this host and watches over them.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -17,8 +17,9 @@ use phi::{Context, Result, bail};
 
 /// How long the other ranks have, after a failure or a signal, to say what they saw and to clean up.
 const GRACE: Duration = Duration::from_secs(5);
+/// How often the launcher looks for signals and for ranks that have ended.
 const POLL: Duration = Duration::from_millis(10);
-/// A longer line is labelled in pieces.
+/// The most bytes of output under one label. A longer line is labelled in pieces.
 const MAX_LINE: u64 = 1 << 16;
 
 /// Start a command several times on this host, as the ranks of one job
@@ -39,119 +40,194 @@ pub(crate) struct Launch {
     command: Vec<OsString>,
 }
 
-/// A rank's process, which leads a process group with whatever it starts.
-struct Rank(Child);
+impl Launch {
+    /// Runs the job to its end. The report is empty, since the ranks' output has been relayed already.
+    pub fn execute(self) -> Result<String> {
+        let segment = Segment::create()?;
+        let signals = Signals::catch()?;
+        let mut ranks = Vec::new();
+        let mut relays = Vec::new();
+        for number in 0..usize::from(self.ranks) {
+            let mut rank = self.start(number, &segment)?;
+            relays.extend(rank.relay_output()?);
+            ranks.push(rank);
+        }
 
-impl Rank {
-    fn signal(&self, signal: i32) {
-        // SAFETY: the process is not reaped until this is dropped, so its number is still its group's.
-        unsafe { libc::killpg(self.0.id() as _, signal) };
+        let failure = supervise(&ranks, &segment, &signals);
+        // This kills whatever is left, which closes the pipes that the relays read.
+        drop(ranks);
+        wait_for_relays(&relays);
+        if let Some(failure) = failure {
+            bail!(External, "{failure}");
+        }
+        Ok(String::new())
     }
 
-    /// How it ended, if it has. It is left unreaped.
-    fn status(&self) -> Option<ExitStatus> {
-        // SAFETY: zeros are valid for the record, which `waitid` fills if the process has ended.
-        unsafe {
-            let mut info = std::mem::zeroed::<libc::siginfo_t>();
-            libc::waitid(
-                libc::P_PID,
-                self.0.id(),
-                &raw mut info,
-                libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
-            );
-            let raw = if info.si_code == libc::CLD_EXITED { info.si_status() << 8 } else { info.si_status() };
-            (info.si_pid() != 0).then(|| ExitStatus::from_raw(raw))
+    fn start(&self, number: usize, segment: &Segment) -> Result<Rank> {
+        let program = &self.command[0];
+        let mut command = Command::new(program);
+        command.args(&self.command[1..]).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.set_environment(&mut command, number, segment);
+        // SAFETY: the function makes one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(die_with_launcher) };
+        let process = command.spawn().context(|| format!("while starting {}", program.display()))?;
+        Ok(Rank { number, process })
+    }
+
+    /// Tells a rank about its job, also in the variables that torchrun and Paddle's launcher set.
+    fn set_environment(&self, command: &mut Command, number: usize, segment: &Segment) {
+        command.env(GROUP_VARIABLE, segment.path());
+        for name in ["RANK", "LOCAL_RANK", "PADDLE_TRAINER_ID"] {
+            command.env(name, number.to_string());
         }
+        for name in ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "PADDLE_TRAINERS_NUM"] {
+            command.env(name, self.ranks.to_string());
+        }
+
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores_per_rank = (cores / usize::from(self.ranks)).max(1);
+        set_unless_inherited(command, "OMP_NUM_THREADS", &cores_per_rank.to_string());
+        set_unless_inherited(command, "PYTHONUNBUFFERED", "1");
+    }
+}
+
+fn set_unless_inherited(command: &mut Command, name: &str, value: &str) {
+    if std::env::var_os(name).is_none() {
+        command.env(name, value);
+    }
+}
+
+/// Asks the kernel to kill the calling process when its parent ends, even if that is killed itself.
+fn die_with_launcher() -> io::Result<()> {
+    // SAFETY: this only sets an attribute of the calling process.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+    Ok(())
+}
+
+/// Waits until all ranks have ended, or until [`GRACE`] after the first failure, which it describes.
+fn supervise(ranks: &[Rank], segment: &Segment, signals: &Signals) -> Option<String> {
+    let mut running: Vec<&Rank> = ranks.iter().collect();
+    let mut failure = None;
+    let mut deadline = None;
+    while !running.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        std::thread::sleep(POLL);
+        if let Some(signal) = signals.take() {
+            for rank in ranks {
+                rank.signal(signal);
+            }
+            failure.get_or_insert(format!("the job was stopped by signal {signal}"));
+        }
+        for rank in std::mem::take(&mut running) {
+            let Some(status) = rank.status() else {
+                running.push(rank);
+                continue;
+            };
+            segment.mark_exited(rank.number);
+            if !status.success() {
+                failure.get_or_insert(format!("rank {} failed ({status})", rank.number));
+            }
+        }
+        if failure.is_some() && deadline.is_none() {
+            deadline = Some(Instant::now() + GRACE);
+        }
+    }
+    failure
+}
+
+/// Gives up after [`GRACE`], because a process that left its rank's group may hold a pipe open for ever.
+fn wait_for_relays(relays: &[JoinHandle<()>]) {
+    let deadline = Instant::now() + GRACE;
+    while relays.iter().any(|relay| !relay.is_finished()) && Instant::now() < deadline {
+        std::thread::sleep(POLL);
+    }
+}
+
+/// The signals that ask the launcher to stop. It passes them on to the ranks.
+struct Signals {
+    /// The number of the latest one that has not been taken, or zero.
+    latest: Arc<AtomicUsize>,
+}
+
+impl Signals {
+    fn catch() -> io::Result<Self> {
+        let latest = Arc::new(AtomicUsize::new(0));
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            signal_hook::flag::register_usize(signal, latest.clone(), signal as usize)?;
+        }
+        Ok(Self { latest })
+    }
+
+    fn take(&self) -> Option<i32> {
+        match self.latest.swap(0, Relaxed) {
+            0 => None,
+            signal => Some(signal as i32),
+        }
+    }
+}
+
+/// A rank's process, which leads a process group with whatever it starts. Dropping it kills that group.
+struct Rank {
+    number: usize,
+    process: Child,
+}
+
+impl Rank {
+    /// Sends a signal to the rank's whole process group.
+    fn signal(&self, signal: i32) {
+        // SAFETY: the process is not reaped until this is dropped, so its id is still its group's.
+        unsafe { libc::killpg(self.process.id() as libc::pid_t, signal) };
+    }
+
+    /// How the process ended, if it has. It is left unreaped, so that its id is not reused.
+    fn status(&self) -> Option<ExitStatus> {
+        // SAFETY: the record is plain data, for which zeros are valid.
+        let mut info = unsafe { std::mem::zeroed::<libc::siginfo_t>() };
+        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        // SAFETY: the pointer is to a live record, which is filled if the process has ended.
+        unsafe { libc::waitid(libc::P_PID, self.process.id(), &raw mut info, options) };
+        // SAFETY: the record is either zeros or about a child, which has this field.
+        if unsafe { info.si_pid() } == 0 {
+            return None;
+        }
+        // SAFETY: the record is about a child, which has this field.
+        let code_or_signal = unsafe { info.si_status() };
+        // A raw wait status has an exit code in its second byte, or a signal in its first.
+        let raw = if info.si_code == libc::CLD_EXITED { code_or_signal << 8 } else { code_or_signal };
+        Some(ExitStatus::from_raw(raw))
+    }
+
+    /// Starts the threads that pass the rank's output and errors on to the launcher's own.
+    fn relay_output(&mut self) -> io::Result<Vec<JoinHandle<()>>> {
+        let number = self.number;
+        let mut relays = Vec::new();
+        if let Some(pipe) = self.process.stdout.take() {
+            relays.push(std::thread::Builder::new().spawn(move || relay(number, pipe, io::stdout()))?);
+        }
+        if let Some(pipe) = self.process.stderr.take() {
+            relays.push(std::thread::Builder::new().spawn(move || relay(number, pipe, io::stderr()))?);
+        }
+        Ok(relays)
     }
 }
 
 impl Drop for Rank {
     fn drop(&mut self) {
         self.signal(libc::SIGKILL);
-        let _ = self.0.wait();
+        let _ = self.process.wait();
     }
 }
 
-impl Launch {
-    pub fn execute(self) -> Result<String> {
-        let (segment, signal) = (Segment::create()?, Arc::new(AtomicUsize::new(0)));
-        for kind in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-            signal_hook::flag::register_usize(kind, signal.clone(), kind as usize)?;
+/// Copies a rank's lines, each whole and with its label, until the pipe closes.
+fn relay(rank: usize, pipe: impl Read, mut target: impl Write) {
+    let mut pipe = BufReader::new(pipe);
+    loop {
+        let mut line = format!("[rank {rank}] ").into_bytes();
+        let Ok(1..) = pipe.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) else { return };
+        if !line.ends_with(b"\n") {
+            line.push(b'\n');
         }
-        let mut relays = Vec::new();
-        let ranks = (0..self.ranks.into())
-            .map(|rank| self.start(rank, &segment, &mut relays))
-            .collect::<Result<Vec<_>>>()?;
-
-        let (mut failure, mut deadline, mut running) = (None, None, (0..ranks.len()).collect::<Vec<_>>());
-        while !running.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            std::thread::sleep(POLL);
-            if let received @ 1.. = signal.swap(0, Relaxed) {
-                ranks.iter().for_each(|rank| rank.signal(received as i32));
-                failure.get_or_insert(format!("the job was stopped by signal {received}"));
-            }
-            running.retain(|&rank| {
-                let Some(status) = ranks[rank].status() else { return true };
-                segment.mark_exited(rank);
-                failure =
-                    failure.take().or((!status.success()).then(|| format!("rank {rank} failed ({status})")));
-                false
-            });
-            deadline = deadline.or(failure.is_some().then(|| Instant::now() + GRACE));
-        }
-        drop(ranks);
-        // A process that left its rank's group may hold a pipe open for ever.
-        let give_up = Instant::now() + GRACE;
-        while relays.iter().any(|relay| !relay.is_finished()) && Instant::now() < give_up {
-            std::thread::sleep(POLL);
-        }
-        let Some(failure) = failure else { return Ok(String::new()) };
-        bail!(External, "{failure}")
+        // The pipe is drained even if nobody reads the copy, so that the rank does not block.
+        let _ = target.write_all(&line);
     }
-
-    fn start(&self, rank: usize, segment: &Segment, relays: &mut Vec<JoinHandle<()>>) -> Result<Rank> {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).env(GROUP_VARIABLE, segment.path()).process_group(0);
-        command.envs(["RANK", "LOCAL_RANK", "PADDLE_TRAINER_ID"].map(|name| (name, rank.to_string())));
-        command.envs(
-            ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "PADDLE_TRAINERS_NUM"]
-                .map(|name| (name, self.ranks.to_string())),
-        );
-        let share =
-            (std::thread::available_parallelism().map_or(1, usize::from) / usize::from(self.ranks)).max(1);
-        let defaults = [("OMP_NUM_THREADS", share.to_string()), ("PYTHONUNBUFFERED", "1".into())];
-        command.envs(defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-        let die_with_launcher = || {
-            // SAFETY: this only sets an attribute of the new process.
-            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
-            Ok(())
-        };
-        // SAFETY: the closure makes one system call, which is safe between fork and exec.
-        let spawned = unsafe { command.pre_exec(die_with_launcher) }
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
-        let mut child = Rank(spawned.context(|| format!("while starting {}", self.command[0].display()))?);
-        relays.extend(child.0.stdout.take().map(|pipe| relay(rank, pipe, std::io::stdout())).transpose()?);
-        relays.extend(child.0.stderr.take().map(|pipe| relay(rank, pipe, std::io::stderr())).transpose()?);
-        Ok(child)
-    }
-}
-
-/// Copies a rank's lines, each whole and with its label.
-fn relay(
-    rank: usize,
-    pipe: impl Read + Send + 'static,
-    mut out: impl Write + Send + 'static,
-) -> std::io::Result<JoinHandle<()>> {
-    std::thread::Builder::new().spawn(move || {
-        let mut pipe = BufReader::new(pipe);
-        loop {
-            let mut line = format!("[rank {rank}] ").into_bytes();
-            let Ok(1..) = pipe.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) else { return };
-            line.extend((line.last() != Some(&b'\n')).then_some(b'\n'));
-            let _ = out.write_all(&line);
-        }
-    })
 }

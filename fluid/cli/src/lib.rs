@@ -3,7 +3,6 @@
 //! To run models from Rust, use `oarlock-fluid`.
 
 mod args;
-
 mod bench;
 mod devices;
 mod inspect;
@@ -18,6 +17,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
+use fluid::Result;
 
 /// Runs PaddlePaddle's saved programs without Paddle.
 #[derive(Parser)]
@@ -40,21 +40,36 @@ enum Command {
     Launch(launch::Launch),
 }
 
+impl Command {
+    /// Carries out the subcommand, and prints its report.
+    fn execute(self) -> Result<()> {
+        let report = match self {
+            Self::Run(command) => command.execute()?,
+            Self::Inspect(command) => command.execute()?,
+            Self::Bench(command) => command.execute()?,
+            Self::Devices => devices::execute()?,
+            #[cfg(target_os = "linux")]
+            Self::Launch(command) => command.execute()?,
+        };
+        match print(&report) {
+            // A reader that has seen enough, such as `head`, is no failure.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
 /// Carries out a command line, whose first item is the program's name, and returns the exit status.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let report = match Cli::try_parse_from(args).map(|cli| cli.command) {
-        Ok(Command::Run(command)) => command.execute(),
-        Ok(Command::Inspect(command)) => command.execute(),
-        Ok(Command::Bench(command)) => command.execute(),
-        Ok(Command::Devices) => devices::execute(),
-        #[cfg(target_os = "linux")]
-        Ok(Command::Launch(command)) => command.execute(),
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
         Err(usage) => {
+            // Clap also reports `--help` and `--version` this way, but prints those to the standard output.
             let _ = usage.print();
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
-    match report.and_then(|text| Ok(print(&text)?)) {
+    match cli.command.execute() {
         Ok(()) => 0,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error}");
@@ -63,11 +78,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Writes to the standard output. Unlike `print!`, it does not panic if that fails.
 fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
-    }
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
 }

@@ -1,107 +1,185 @@
-//! NumPy's format for one array.
+//! NumPy's format for one array: a magic string, a version, the length of a header, the header, and the elements.
 
 use std::io::{ErrorKind, Read, Write};
 
-use fluid::{DType, Result, Tensor};
+use fluid::{DType, Error, Result, Tensor};
 use phi::ops::{Transpose, evaluate};
 use phi::{bail, enforce, error, shape};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy itself refuses a longer header.
+/// The most bytes in a header. NumPy itself refuses a longer one.
 const MAX_HEADER: usize = 10_000;
-const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
+/// NumPy's letter for this machine's byte order.
+const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
+/// The header is padded so that the elements start at a multiple of this many bytes.
+const ALIGNMENT: usize = 64;
+const QUOTES: [char; 2] = ['\'', '"'];
 
+/// What a file says about its array.
 struct Header<'a> {
+    /// The element type as byte order, kind and size, such as `<f4`.
     descr: &'a str,
+    /// Whether the first axis varies fastest, instead of the last.
     is_fortran: bool,
     shape: Vec<usize>,
 }
 
 impl<'a> Header<'a> {
-    /// The text is a Python dictionary with these three keys.
+    /// Parses a Python dictionary such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
     fn parse(text: &'a str) -> Option<Self> {
-        let value = |key: &str| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
-        let extents = value("shape")?.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim);
         Some(Self {
-            descr: value("descr")?
-                .strip_prefix(['\'', '"'])
-                .map_or(Some("structured"), |rest| rest.split(['\'', '"']).next())?,
-            is_fortran: ["False", "True"]
-                .iter()
-                .position(|word| value("fortran_order").is_some_and(|v| v.starts_with(word)))?
-                == 1,
-            shape: extents
-                .filter(|extent| !extent.is_empty())
-                .map(|extent| extent.parse().ok())
-                .collect::<Option<_>>()?,
+            descr: parse_descr(value_of(text, "descr")?)?,
+            is_fortran: parse_bool(value_of(text, "fortran_order")?)?,
+            shape: parse_shape(value_of(text, "shape")?)?,
         })
     }
 
-    /// The element type, and whether its bytes are in the other order.
-    fn dtype(&self, wanted: Option<DType>) -> Option<(DType, bool)> {
-        let mut letters = self.descr.chars();
-        let (order, kind) = (letters.next().filter(|order| "<>|=".contains(*order))?, letters.next()?);
-        Some((
-            DType::from_numpy(kind, letters.as_str().parse().ok()?, wanted)?,
-            "<>".contains(order) && order != NATIVE,
-        ))
+    /// The element type, if tensors have it. `wanted` is as for [`DType::from_numpy`].
+    fn dtype(&self, wanted: Option<DType>) -> Option<DType> {
+        let mut letters = self.descr.strip_prefix(['<', '>', '|', '='])?.chars();
+        let kind = letters.next()?;
+        let size = letters.as_str().parse().ok()?;
+        DType::from_numpy(kind, size, wanted)
     }
+
+    /// Whether the elements' bytes are in the opposite order to this machine's.
+    fn is_byte_swapped(&self) -> bool {
+        self.descr.starts_with(['<', '>']) && !self.descr.starts_with(NATIVE_ORDER)
+    }
+}
+
+/// The text of a dictionary from the start of a key's value on.
+fn value_of<'a>(dictionary: &'a str, key: &str) -> Option<&'a str> {
+    let (_, after_key) = dictionary.split_once(key)?;
+    let (_, value) = after_key.split_once(':')?;
+    Some(value.trim_start())
+}
+
+fn parse_descr(value: &str) -> Option<&str> {
+    match value.strip_prefix(QUOTES) {
+        Some(quoted) => quoted.split(QUOTES).next(),
+        // A type with fields is described by a list. This name appears in the error.
+        None => Some("structured"),
+    }
+}
+
+fn parse_bool(value: &str) -> Option<bool> {
+    if value.starts_with("True") {
+        Some(true)
+    } else if value.starts_with("False") {
+        Some(false)
+    } else {
+        None
+    }
+}
+
+fn parse_shape(value: &str) -> Option<Vec<usize>> {
+    let (extents, _) = value.strip_prefix('(')?.split_once(')')?;
+    let extents = extents.split(',').map(str::trim).filter(|extent| !extent.is_empty());
+    extents.map(|extent| extent.parse().ok()).collect()
 }
 
 /// Reads an array from a source of at most `limit` bytes, for an input of type `wanted`.
 pub(crate) fn read(mut source: impl Read, limit: u64, wanted: Option<DType>) -> Result<Tensor> {
-    let truncated = || error!(InvalidArgument, "the array is truncated");
-    let mut fill = |bytes: &mut [u8]| {
-        source
-            .read_exact(bytes)
-            .map_err(|why| if why.kind() == ErrorKind::UnexpectedEof { truncated() } else { why.into() })
-    };
-    let (mut start, mut len) = ([0; 8], [0; 4]);
-    fill(&mut start)?;
-    enforce!(!start.starts_with(b"PK"), InvalidArgument, "this is an .npz archive, which --inputs takes");
-    enforce!(
-        start.starts_with(MAGIC) && (1..=3).contains(&start[6]),
-        InvalidArgument,
-        "this is not a NumPy array"
-    );
-    fill(&mut len[..if start[6] == 1 { 2 } else { 4 }])?;
-    let corrupt = || error!(InvalidArgument, "the array's header is corrupt");
-    let mut text =
-        vec![0; Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= MAX_HEADER).ok_or_else(corrupt)?];
-    fill(&mut text)?;
-    let text = String::from_utf8_lossy(&text);
-    let mut header = Header::parse(&text).ok_or_else(corrupt)?;
-    let Some((dtype, is_swapped)) = header.dtype(wanted) else {
+    let text = read_header_text(&mut source)?;
+    let mut header = Header::parse(&text).ok_or_else(corrupt_header)?;
+    let Some(dtype) = header.dtype(wanted) else {
         bail!(InvalidArgument, "the array's element type, {:?}, is not one that tensors have", header.descr)
     };
+    // This is checked first, so that a small file cannot ask for much memory.
     if shape::byte_size(dtype, &header.shape)? as u64 > limit {
         return Err(truncated());
     }
+    // An array in Fortran's order is the transpose of a row-major one with the extents reversed.
     if header.is_fortran {
         header.shape.reverse();
     }
+
     let mut tensor = Tensor::zeros(dtype, &header.shape)?;
-    fill(tensor.bytes_mut()?)?;
+    fill(&mut source, tensor.bytes_mut()?)?;
     // Reading on to the end is also what makes an archive check its checksum.
     enforce!(source.read(&mut [0])? == 0, InvalidArgument, "the array has more data than its header says");
-    if is_swapped {
-        let word = dtype.size() / if dtype.is_complex() { 2 } else { 1 };
-        tensor.bytes_mut()?.chunks_exact_mut(word).for_each(<[u8]>::reverse);
+
+    if header.is_byte_swapped() {
+        swap_bytes(&mut tensor)?;
     }
     if header.is_fortran {
-        let reversed = Transpose((0..header.shape.len()).rev().collect());
-        tensor = Tensor::from_dense(evaluate(&reversed, &[tensor.as_dense()])?);
+        tensor = reverse_axes(&tensor)?;
     }
     Ok(tensor)
 }
 
+/// Reads all that comes before the elements, and returns the header's dictionary.
+fn read_header_text(source: &mut impl Read) -> Result<String> {
+    // The magic string is followed by a byte each for the major and the minor version.
+    let mut start = [0; MAGIC.len() + 2];
+    fill(source, &mut start)?;
+    let major_version = start[MAGIC.len()];
+    enforce!(!start.starts_with(b"PK"), InvalidArgument, "this is an .npz archive, which --inputs takes");
+    let is_array = start.starts_with(MAGIC) && (1..=3).contains(&major_version);
+    enforce!(is_array, InvalidArgument, "this is not a NumPy array");
+
+    // The header's length is little-endian. It has two bytes in version 1, and four in later ones.
+    let mut length = [0; 4];
+    let length_size = if major_version == 1 { 2 } else { 4 };
+    fill(source, &mut length[..length_size])?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > MAX_HEADER {
+        return Err(corrupt_header());
+    }
+
+    let mut text = vec![0; length];
+    fill(source, &mut text)?;
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+/// Reads exactly as many bytes as `target` holds.
+fn fill(source: &mut impl Read, target: &mut [u8]) -> Result<()> {
+    match source.read_exact(target) {
+        Err(why) if why.kind() == ErrorKind::UnexpectedEof => Err(truncated()),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn truncated() -> Error {
+    error!(InvalidArgument, "the array is truncated")
+}
+
+fn corrupt_header() -> Error {
+    error!(InvalidArgument, "the array's header is corrupt")
+}
+
+/// Reverses the bytes of each number. A complex element is two numbers.
+fn swap_bytes(tensor: &mut Tensor) -> Result<()> {
+    let dtype = tensor.dtype();
+    let number_size = if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() };
+    for number in tensor.bytes_mut()?.chunks_exact_mut(number_size) {
+        number.reverse();
+    }
+    Ok(())
+}
+
+fn reverse_axes(tensor: &Tensor) -> Result<Tensor> {
+    let transpose = Transpose((0..tensor.shape().len()).rev().collect());
+    evaluate(&transpose, &[tensor.as_dense()]).map(Tensor::from_dense)
+}
+
+/// Writes a host tensor in version 1.0 of the format.
 pub(crate) fn write(tensor: &Tensor, target: &mut impl Write) -> Result<()> {
-    let (kind, size) = (tensor.dtype().numpy_kind(), tensor.dtype().size());
+    const VERSION: [u8; 2] = [1, 0];
+    const BEFORE_HEADER: usize = MAGIC.len() + VERSION.len() + size_of::<u16>();
+
+    let descr = format!("{NATIVE_ORDER}{}{}", tensor.dtype().numpy_kind(), tensor.dtype().size());
     let shape: String = tensor.shape().iter().map(|extent| format!("{extent}, ")).collect();
-    let header = format!("{{'descr': '{NATIVE}{kind}{size}', 'fortran_order': False, 'shape': ({shape}), }}");
-    // With the 10 bytes before it, the header is padded so that the data is aligned.
-    let len = (header.len() + 11).next_multiple_of(64) - 10;
-    target.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes()].concat())?;
-    writeln!(target, "{header:0$}", len - 1)?;
-    Ok(target.write_all(tensor.bytes()?)?)
+    let dictionary = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
+    // The header is the dictionary, spaces, and a newline.
+    let elements_start = (BEFORE_HEADER + dictionary.len() + 1).next_multiple_of(ALIGNMENT);
+    let header_length = elements_start - BEFORE_HEADER;
+
+    target.write_all(MAGIC)?;
+    target.write_all(&VERSION)?;
+    target.write_all(&(header_length as u16).to_le_bytes())?;
+    writeln!(target, "{dictionary:width$}", width = header_length - 1)?;
+    target.write_all(tensor.bytes()?)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `oarlock run`.
+//! `oarlock run`, which calls a model once, and summarises or saves its outputs.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,9 @@ use phi::{Printable, Scalar};
 
 use crate::args::{CallArgs, borrowed, path};
 use crate::npz;
+
+/// A summary lists this many of an output's first elements.
+const SHOWN_ELEMENTS: usize = 10;
 
 /// Run a model once, and print a summary of each output
 #[derive(Args)]
@@ -27,42 +30,57 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// Returns the report to print.
     pub fn execute(self) -> Result<String> {
         let (model, inputs) = self.call.load()?;
+        let inputs = borrowed(&inputs);
         let mut files = Vec::new();
         let outputs = match &self.profile {
-            None => model.run(&borrowed(&inputs))?,
+            None => model.run(&inputs)?,
             Some(path) => {
-                let (outputs, profile) = model.profile(&borrowed(&inputs))?;
+                let (outputs, profile) = model.profile(&inputs)?;
                 files.push((path.as_path(), profile.to_chrome_trace().into_bytes()));
                 outputs
             }
         };
-        let named = || model.outputs().iter().map(|spec| spec.name.as_str()).zip(&outputs);
+        let names = model.outputs().iter().map(|spec| spec.name.as_str());
+        let named_outputs: Vec<(&str, &Tensor)> = names.zip(&outputs).collect();
         if let Some(path) = &self.output {
-            files.push((path.as_path(), npz::encode(named())?));
+            files.push((path.as_path(), npz::encode(&named_outputs)?));
         }
-
         atomic::write_all(&files)?;
-        named().map(|(name, tensor)| summary(name, tensor)).collect()
+
+        named_outputs.iter().map(|(name, tensor)| summary(name, tensor)).collect()
     }
 }
 
+/// Describes an output by its type, its shape and its first elements, with statistics if there are more.
 fn summary(name: &str, tensor: &Tensor) -> Result<String> {
-    const SHOWN: usize = 10;
-    let (dense, mut text) =
-        (tensor.as_dense(), format!("{}: {}{:?}\n", Printable(name), tensor.dtype(), tensor.shape()));
-    let first: Vec<_> = dense.scalars()?.take(SHOWN).map(show).collect();
-    text += &format!("  [{}{}]\n", first.join(", "), if dense.numel() > SHOWN { ", ..." } else { "" });
-    if dense.numel() > SHOWN && !tensor.dtype().is_complex() {
-        let (mut min, mut max, mut sum) = (f64::INFINITY, f64::NEG_INFINITY, 0.0);
-        for value in dense.scalars()?.map(Scalar::to_f64) {
-            (min, max, sum) = (min.min(value), max.max(value), sum + value);
-        }
-        let [min, max, mean] = [min, max, sum / dense.numel() as f64].map(number);
-        text += &format!("  min {min}, max {max}, mean {mean}\n");
+    let dense = tensor.as_dense();
+    let has_more = dense.numel() > SHOWN_ELEMENTS;
+    let first: Vec<String> = dense.scalars()?.take(SHOWN_ELEMENTS).map(show).collect();
+    let ellipsis = if has_more { ", ..." } else { "" };
+
+    let mut text = format!("{}: {}{:?}\n", Printable(name), tensor.dtype(), tensor.shape());
+    text += &format!("  [{}{ellipsis}]\n", first.join(", "));
+    if has_more && !tensor.dtype().is_complex() {
+        text += &statistics(tensor)?;
     }
     Ok(text)
+}
+
+fn statistics(tensor: &Tensor) -> Result<String> {
+    let dense = tensor.as_dense();
+    let mut min = f64::INFINITY;
+    let mut max = f64::NEG_INFINITY;
+    let mut sum = 0.0;
+    for value in dense.scalars()?.map(Scalar::to_f64) {
+        min = min.min(value);
+        max = max.max(value);
+        sum += value;
+    }
+    let mean = sum / dense.numel() as f64;
+    Ok(format!("  min {}, max {}, mean {}\n", number(min), number(max), number(mean)))
 }
 
 fn show(scalar: Scalar) -> String {
@@ -73,11 +91,14 @@ fn show(scalar: Scalar) -> String {
     }
 }
 
-/// About four significant digits.
+/// Shows a whole number in full, and any other with about four significant digits.
 fn number(value: f64) -> String {
-    match value.abs() {
-        size if size < 1e15 && size.fract() == 0.0 => value.to_string(),
-        1e-3..1e5 => format!("{value:.4}"),
-        _ => format!("{value:.3e}"),
+    let size = value.abs();
+    if size < 1e15 && size.fract() == 0.0 {
+        value.to_string()
+    } else if (1e-3..1e5).contains(&size) {
+        format!("{value:.4}")
+    } else {
+        format!("{value:.3e}")
     }
 }
