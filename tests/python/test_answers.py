@@ -1,11 +1,14 @@
 """Every fixture gives Paddle's answers, however it is run."""
 
+import functools
 import os
+import re
+import subprocess
 
 import numpy as np
 import oarlock
 import pytest
-from conftest import DIGITS, arrays, assert_matches, recorded_calls
+from conftest import DIGITS, OARLOCK, arrays, assert_matches, recorded_calls
 
 
 def test_one_model_follows_changing_shapes(fixture):
@@ -16,12 +19,21 @@ def test_one_model_follows_changing_shapes(fixture):
         assert_matches(model.run(inputs), expected)
 
 
+@functools.cache
+def instruction_sets():
+    """The instruction sets that this processor has, as `oarlock devices` lists them."""
+    report = subprocess.check_output([*OARLOCK, "devices"], text=True, timeout=120)
+    return re.search(r"using \S+ \(of (.*)\)", report)[1].split(", ")
+
+
 @pytest.mark.parametrize("variant", ["portable", "avx2", "avx512", "reference"])
 def test_every_kind_of_kernel(fixture, variant, command, tmp_path):
+    if variant != "reference" and variant not in instruction_sets():
+        pytest.skip(f"this processor lacks {variant}")
     inputs, expected = next(recorded_calls(fixture))
     np.savez(tmp_path / "in.npz", **inputs)
-    flags, cap = (["--no-optimize"], "") if variant == "reference" else ([], variant)
-    environment = os.environ | {"OARLOCK_MAX_ISA": cap}
+    flags = ["--no-optimize"] if variant == "reference" else []
+    environment = os.environ | {"OARLOCK_MAX_ISA": "" if variant == "reference" else variant}
     command("run", fixture, "--inputs", "in.npz", "--output", "out.npz", *flags, env=environment)
     outputs = arrays(tmp_path / "out.npz")
     assert list(outputs) == list(expected)
