@@ -65,7 +65,7 @@ impl Tensor {
 
     /// Like [`Self::data`], for writing. Shared elements are copied first.
     pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.unshared()?.data_mut()
+        self.ready_for_host_write()?.data_mut()
     }
 
     /// The elements as bytes. Fails unless they are on the host.
@@ -76,7 +76,7 @@ impl Tensor {
 
     /// Like [`Self::bytes`], for writing. Shared elements are copied first.
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
-        self.unshared()?.bytes_mut()
+        self.ready_for_host_write()?.bytes_mut()
     }
 
     /// The elements of a host tensor as another type, converted as Paddle's `cast` does.
@@ -93,26 +93,31 @@ impl Tensor {
             return Ok(self.clone());
         }
         let mut copy = Self(self.0.allocate_like(place)?);
-        copy.copy_from(self, stream).map(|()| copy)
+        copy.copy_from(self, stream)?;
+        Ok(copy)
     }
 
     /// Takes the elements of a tensor with the same type and shape, at any place. A stream acts as in [`Self::to`].
     pub fn copy_from(&mut self, source: &Self, stream: Option<&Stream>) -> Result<()> {
-        let is_alike = (self.dtype(), self.shape()) == (source.dtype(), source.shape());
+        let is_alike = self.dtype() == source.dtype() && self.shape() == source.shape();
         enforce!(is_alike, InvalidArgument, "cannot copy {:?} into {:?}", source.0, self.0);
         if !self.0.is_writable() {
+            // Clones keep the old elements. All are about to be overwritten, so none is copied.
             self.0 = self.0.allocate_like(self.place())?;
         }
         let stream = stream.map(|stream| &stream.0);
-        [&self.0, &source.0].into_iter().try_for_each(|tensor| tensor.wait(stream))?;
+        self.0.wait(stream)?;
+        source.0.wait(stream)?;
         phi::device::copy(&mut self.0, &source.0, stream)?;
         if let Some(stream) = stream {
-            [&self.0, &source.0].into_iter().for_each(|tensor| tensor.record_pending(stream));
+            self.0.record_pending(stream);
+            source.0.record_pending(stream);
         }
         Ok(())
     }
 
-    fn unshared(&mut self) -> Result<&mut DenseTensor> {
+    /// Makes the tensor writable, and waits for the work that is queued on it.
+    fn ready_for_host_write(&mut self) -> Result<&mut DenseTensor> {
         self.make_writable()?.wait(None)?;
         Ok(&mut self.0)
     }
@@ -120,12 +125,13 @@ impl Tensor {
     /// Copies the elements if a clone has them too.
     pub(crate) fn make_writable(&mut self) -> Result<&mut DenseTensor> {
         if !self.0.is_writable() {
-            self.0 = self.0.wait(None).and_then(|()| self.0.copy_to(self.place(), None))?;
+            self.0.wait(None)?;
+            self.0 = self.0.copy_to(self.place(), None)?;
         }
         Ok(&mut self.0)
     }
 
-    /// For the command and the Python module, which are released together with this crate.
+    /// Wraps phi's tensor. This serves the command and the Python module, which are released with this crate.
     #[doc(hidden)]
     pub fn from_dense(tensor: DenseTensor) -> Self {
         Self(tensor)
@@ -137,7 +143,7 @@ impl Tensor {
         &self.0
     }
 
-    /// Like [`Self::as_dense`].
+    /// Like [`Self::as_dense`], for changing the tensor.
     #[doc(hidden)]
     pub fn as_dense_mut(&mut self) -> &mut DenseTensor {
         &mut self.0

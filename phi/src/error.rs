@@ -1,6 +1,8 @@
-//! The error type.
+//! The error type of every layer, and the means to add context to it.
 
+use std::any::Any;
 use std::fmt::{self, Write};
+use std::io;
 
 /// The result of anything in oarlock that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -41,18 +43,21 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
+/// The contents of an [`Error`]. They are boxed so that a `Result` stays small.
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
+    /// Where it happened, innermost first.
     context: Vec<String>,
+    os_code: Option<i32>,
 }
 
 impl Error {
     /// An error without context.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), context: Vec::new() }))
+        Self(Box::new(Details { kind, message: message.into(), context: Vec::new(), os_code: None }))
     }
 
     /// The category.
@@ -65,6 +70,18 @@ impl Error {
         &self.0.message
     }
 
+    /// The operating system's code for the failure, if it reported one. On Unix that is `errno`.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.os_code
+    }
+
+    /// Keeps the code of the operating system's error that this one describes in other words.
+    #[doc(hidden)]
+    pub fn caused_by(mut self, cause: &io::Error) -> Self {
+        self.0.os_code = cause.raw_os_error();
+        self
+    }
+
     /// Adds a line of context.
     pub fn context(mut self, line: impl Into<String>) -> Self {
         self.0.context.push(line.into());
@@ -73,17 +90,22 @@ impl Error {
 
     /// Describes a caught panic.
     #[doc(hidden)]
-    pub fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        error!(Fatal, "this is a bug in oarlock, please report it: {text}")
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = match payload.downcast_ref::<String>() {
+            Some(formatted) => formatted.as_str(),
+            None => payload.downcast_ref::<&str>().copied().unwrap_or("no message"),
+        };
+        Self::new(ErrorKind::Fatal, format!("this is a bug in oarlock, please report it: {text}"))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {}", self.0.kind, Printable(&self.0.message))?;
-        self.0.context.iter().try_for_each(|line| write!(f, "\n  {}", Printable(line)))
+        for line in &self.0.context {
+            write!(f, "\n  {}", Printable(line))?;
+        }
+        Ok(())
     }
 }
 
@@ -95,15 +117,15 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
         let kind = match error.kind() {
-            std::io::ErrorKind::NotFound => ErrorKind::NotFound,
-            std::io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
-            std::io::ErrorKind::OutOfMemory => ErrorKind::ResourceExhausted,
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
+            io::ErrorKind::OutOfMemory => ErrorKind::ResourceExhausted,
             _ => ErrorKind::External,
         };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.to_string()).caused_by(&error)
     }
 }
 
@@ -124,8 +146,29 @@ pub struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            if c.is_control() { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) }
-        })
+        for character in self.0.chars() {
+            if character.is_control() {
+                write!(f, "{}", character.escape_debug())?;
+            } else {
+                f.write_char(character)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_operating_systems_code_survives_context_and_rewording() {
+        let failure = || io::Error::from_raw_os_error(28);
+        let converted = Err::<(), _>(failure()).context(|| "while writing".into()).unwrap_err();
+        assert_eq!(converted.raw_os_error(), Some(28));
+
+        let reworded = Error::new(ErrorKind::NotFound, "there is no such model");
+        assert_eq!(reworded.raw_os_error(), None);
+        assert_eq!(reworded.caused_by(&failure()).raw_os_error(), Some(28));
     }
 }

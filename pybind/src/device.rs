@@ -1,12 +1,16 @@
-//! Streams, events and device memory.
+//! The native part of `oarlock.core`: places, streams, events and device memory.
 
 use std::collections::HashMap;
 
 use fluid::device::{self, Priority};
 use pyo3::prelude::*;
 
+use crate::error::raise;
 use crate::place::Place;
-use crate::raise;
+
+/// Paddle's numbers for the priorities of streams.
+const HIGH_PRIORITY: i64 = 1;
+const NORMAL_PRIORITY: i64 = 2;
 
 /// The places that can be used, the CPU first. The first call loads the devices' libraries.
 #[pyfunction]
@@ -60,12 +64,13 @@ impl Stream {
     #[new]
     #[pyo3(signature = (device, priority = 2, *, _current = false))]
     fn new(py: Python<'_>, device: Place, priority: i64, _current: bool) -> PyResult<Self> {
+        // `_current` lets the subclasses in `oarlock._streams` wrap the calculation stream.
         if _current {
             return current_stream(py, device);
         }
         let priority = match priority {
-            1 => Priority::High,
-            2 => Priority::Normal,
+            HIGH_PRIORITY => Priority::High,
+            NORMAL_PRIORITY => Priority::Normal,
             _ => {
                 return Err(raise(phi::error!(
                     InvalidArgument,
@@ -84,8 +89,8 @@ impl Stream {
 
     /// The priority that it was made with.
     #[getter]
-    fn priority(&self) -> u8 {
-        if self.0.priority() == Priority::High { 1 } else { 2 }
+    fn priority(&self) -> i64 {
+        if self.0.priority() == Priority::High { HIGH_PRIORITY } else { NORMAL_PRIORITY }
     }
 
     /// Waits for the work queued so far, and raises a failure in it.
@@ -101,8 +106,12 @@ impl Stream {
     /// Records an event here, a new one unless it is given, and returns it.
     #[pyo3(signature = (event = None))]
     fn record_event(&self, py: Python<'_>, event: Option<Py<Event>>) -> PyResult<Py<Event>> {
-        let event = event.map_or_else(|| Py::new(py, Event::new(py, self.place())?), Ok)?;
-        event.get().record(py, self).map(|()| event)
+        let event = match event {
+            Some(event) => event,
+            None => Py::new(py, Event::new(py, self.place())?)?,
+        };
+        event.get().record(py, self)?;
+        Ok(event)
     }
 
     /// Makes later work here wait for the event's latest recording.

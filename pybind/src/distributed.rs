@@ -1,4 +1,4 @@
-//! Process groups.
+//! The native part of `oarlock.distributed`: process groups and their collectives.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,11 +7,14 @@ use fluid::distributed::{self, Mode, ReduceOp};
 use phi::error;
 use pyo3::prelude::*;
 
+use crate::error::raise;
 use crate::interrupt::interruptibly;
-use crate::raise;
-use crate::tensor::Tensor;
+use crate::storage::copy_if_overlapping;
+use crate::tensor;
 
+/// An argument that is a `Tensor` or an array.
 type Value<'a, 'py> = &'a Bound<'py, PyAny>;
+/// The outcome of starting a collective.
 type Started = fluid::Result<distributed::Task>;
 
 /// The group of all the job's ranks. The first call waits for them; without a launcher there is only this one.
@@ -20,14 +23,15 @@ type Started = fluid::Result<distributed::Task>;
 #[pyfunction]
 #[pyo3(signature = (timeout = None))]
 pub(crate) fn init(py: Python<'_>, timeout: Option<f64>) -> PyResult<Group> {
-    let duration = |seconds| {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| !duration.is_zero());
-        duration.ok_or_else(|| {
-            raise(error!(InvalidArgument, "a timeout is a positive number of seconds, not {seconds}"))
-        })
-    };
-    let timeout = timeout.map(duration).transpose()?;
+    let timeout = timeout.map(parse_timeout).transpose()?;
     interruptibly(py, || distributed::init(timeout)).map(Group)
+}
+
+fn parse_timeout(seconds: f64) -> PyResult<Duration> {
+    match Duration::try_from_secs_f64(seconds) {
+        Ok(duration) if !duration.is_zero() => Ok(duration),
+        _ => Err(raise(error!(InvalidArgument, "a timeout is a positive number of seconds, not {seconds}"))),
+    }
 }
 
 /// A collective that has been started. Reading its tensors waits for it in any case.
@@ -52,55 +56,53 @@ impl Task {
     }
 }
 
+/// The mode that Paddle's two flags stand for.
 fn mode(sync_op: bool, use_calc_stream: bool) -> PyResult<Mode> {
-    match (sync_op, use_calc_stream) {
-        (true, false) => Ok(Mode::Sync),
-        (false, false) => Ok(Mode::Async),
-        (true, true) => Ok(Mode::OnCalcStream),
-        (false, true) => Err(raise(error!(InvalidArgument, "use_calc_stream needs sync_op"))),
+    if use_calc_stream && !sync_op {
+        return Err(raise(error!(InvalidArgument, "use_calc_stream needs sync_op")));
     }
+    if use_calc_stream {
+        return Ok(Mode::OnCalcStream);
+    }
+    Ok(if sync_op { Mode::Sync } else { Mode::Async })
 }
 
 fn reduction(name: &str) -> PyResult<ReduceOp> {
-    Ok(match name {
-        "sum" => ReduceOp::Sum,
-        "max" => ReduceOp::Max,
-        "min" => ReduceOp::Min,
-        "prod" => ReduceOp::Product,
-        "avg" => ReduceOp::Average,
-        _ => {
-            return Err(raise(error!(
-                InvalidArgument,
-                "a reduction is sum, max, min, prod or avg, not {name:?}"
-            )));
-        }
-    })
+    match name {
+        "sum" => Ok(ReduceOp::Sum),
+        "max" => Ok(ReduceOp::Max),
+        "min" => Ok(ReduceOp::Min),
+        "prod" => Ok(ReduceOp::Product),
+        "avg" => Ok(ReduceOp::Average),
+        _ => Err(raise(error!(InvalidArgument, "a reduction is sum, max, min, prod or avg, not {name:?}"))),
+    }
 }
 
-/// The `count` elements from `offset`, or all the rest.
-fn part(tensor: &fluid::Tensor, offset: usize, count: Option<usize>) -> Option<Range<usize>> {
-    Some(offset..count.map_or(tensor.as_dense().numel(), |count| offset.saturating_add(count)))
+/// The `count` elements from `offset`, or all the rest. The collective checks that they are in the tensor.
+fn part(tensor: &fluid::Tensor, offset: usize, count: Option<usize>) -> Range<usize> {
+    match count {
+        Some(count) => offset..offset.saturating_add(count),
+        None => offset..tensor.as_dense().numel(),
+    }
 }
 
+/// Starts a collective that has one tensor, which it writes.
 fn in_place(output: Value, start: impl FnOnce(&mut fluid::Tensor) -> Started + Send) -> PyResult<Task> {
-    Tensor::write("tensor", output, start).map(Task)
+    tensor::write("tensor", output, start).map(Task)
 }
 
-fn into(
+/// Starts a collective that reads `input` and writes `output`. The two may overlap.
+fn out_of_place(
     output: Value,
     input: Value,
     start: impl FnOnce(&mut fluid::Tensor, &fluid::Tensor) -> Started + Send,
 ) -> PyResult<Task> {
-    let mut input = Tensor::borrow_any("input", input)?;
-    let span = |tensor: &fluid::Tensor| tensor.as_dense().bytes().ok().map(<[u8]>::as_ptr_range);
-    let start = |output: &mut fluid::Tensor| {
-        // An array may be a view of the other.
-        if span(&input).zip(span(output)).is_some_and(|(a, b)| a.start < b.end && b.start < a.end) {
-            input = fluid::Tensor::from_dense(input.as_dense().copy_to(input.place(), None)?);
-        }
-        start(output, &input)
-    };
-    Tensor::write("output", output, start).map(Task)
+    let input = tensor::borrow_any("input", input)?;
+    let task = tensor::write("output", output, |output| {
+        let separate = copy_if_overlapping(&input, output)?;
+        start(output, separate.as_ref().unwrap_or(&input))
+    })?;
+    Ok(Task(task))
 }
 
 /// Some ranks of a job, with numbers of their own.
@@ -137,10 +139,12 @@ impl Group {
     ///
     /// With a `ring_id`, it becomes the group that programs mean by that number.
     #[pyo3(signature = (ranks, *, ring_id = None))]
-    fn subgroup(&self, ranks: Vec<usize>, ring_id: Option<i64>) -> PyResult<Option<Self>> {
-        let group = self.0.subgroup(&ranks).map_err(raise)?;
-        group.as_ref().zip(ring_id).map_or(Ok(()), |(group, id)| group.use_as_ring(id)).map_err(raise)?;
-        Ok(group.map(Self))
+    fn subgroup(&self, py: Python<'_>, ranks: Vec<usize>, ring_id: Option<i64>) -> PyResult<Option<Self>> {
+        let Some(group) = self.0.subgroup(&ranks).map_err(raise)? else { return Ok(None) };
+        if let Some(ring_id) = ring_id {
+            interruptibly(py, || group.use_as_ring(ring_id))?;
+        }
+        Ok(Some(Self(group)))
     }
 
     /// Waits until every rank's host has called it.
@@ -158,10 +162,11 @@ impl Group {
         sync_op: bool,
         use_calc_stream: bool,
     ) -> PyResult<Task> {
-        let (op, mode) = (reduction(op)?, mode(sync_op, use_calc_stream)?);
+        let op = reduction(op)?;
+        let mode = mode(sync_op, use_calc_stream)?;
         match input {
             Some(input) => {
-                into(tensor, input, |output, input| self.0.all_reduce_into(output, input, op, mode))
+                out_of_place(tensor, input, |output, input| self.0.all_reduce_into(output, input, op, mode))
             }
             None => in_place(tensor, |tensor| self.0.all_reduce(tensor, op, mode)),
         }
@@ -177,7 +182,8 @@ impl Group {
         sync_op: bool,
         use_calc_stream: bool,
     ) -> PyResult<Task> {
-        let (op, mode) = (reduction(op)?, mode(sync_op, use_calc_stream)?);
+        let op = reduction(op)?;
+        let mode = mode(sync_op, use_calc_stream)?;
         in_place(tensor, |tensor| self.0.reduce(tensor, root, op, mode))
     }
 
@@ -200,8 +206,8 @@ impl Group {
         use_calc_stream: bool,
     ) -> PyResult<Task> {
         let mode = mode(sync_op, use_calc_stream)?;
-        into(output, input, |output, input| {
-            self.0.all_gather(output, input, part(input, offset, count), mode)
+        out_of_place(output, input, |output, input| {
+            self.0.all_gather(output, input, Some(part(input, offset, count)), mode)
         })
     }
 
@@ -215,8 +221,9 @@ impl Group {
         sync_op: bool,
         use_calc_stream: bool,
     ) -> PyResult<Task> {
-        let (op, mode) = (reduction(op)?, mode(sync_op, use_calc_stream)?);
-        into(output, input, |output, input| self.0.reduce_scatter(output, input, op, mode))
+        let op = reduction(op)?;
+        let mode = mode(sync_op, use_calc_stream)?;
+        out_of_place(output, input, |output, input| self.0.reduce_scatter(output, input, op, mode))
     }
 
     /// Joins every rank's input at the root. The output of the others may be `None`.
@@ -231,9 +238,11 @@ impl Group {
     ) -> PyResult<Task> {
         let mode = mode(sync_op, use_calc_stream)?;
         if let Some(output) = output {
-            return into(output, input, |output, input| self.0.gather(Some(output), input, root, mode));
+            return out_of_place(output, input, |output, input| {
+                self.0.gather(Some(output), input, root, mode)
+            });
         }
-        let tensor = Tensor::borrow_any("input", input)?;
+        let tensor = tensor::borrow_any("input", input)?;
         interruptibly(input.py(), || self.0.gather(None, &tensor, root, mode)).map(Task)
     }
 
@@ -250,7 +259,7 @@ impl Group {
         let mode = mode(sync_op, use_calc_stream)?;
         match input {
             Some(input) => {
-                into(output, input, |output, input| self.0.scatter(output, Some(input), root, mode))
+                out_of_place(output, input, |output, input| self.0.scatter(output, Some(input), root, mode))
             }
             None => in_place(output, |output| self.0.scatter(output, None, root, mode)),
         }
@@ -269,7 +278,7 @@ impl Group {
     ) -> PyResult<Task> {
         let mode = mode(sync_op, use_calc_stream)?;
         let counts = counts.as_ref().map(|[received, sent]| (&received[..], &sent[..]));
-        into(output, input, |output, input| self.0.all_to_all(output, input, counts, mode))
+        out_of_place(output, input, |output, input| self.0.all_to_all(output, input, counts, mode))
     }
 
     /// Sends a tensor, or its `count` elements from `offset`. It may wait until the peer receives.
@@ -283,8 +292,10 @@ impl Group {
         sync_op: bool,
         use_calc_stream: bool,
     ) -> PyResult<Task> {
-        let (input, mode) = (Tensor::borrow_any("tensor", tensor)?, mode(sync_op, use_calc_stream)?);
-        interruptibly(tensor.py(), || self.0.send(&input, peer, part(&input, offset, count), mode)).map(Task)
+        let input = tensor::borrow_any("tensor", tensor)?;
+        let mode = mode(sync_op, use_calc_stream)?;
+        let part = part(&input, offset, count);
+        interruptibly(tensor.py(), || self.0.send(&input, peer, Some(part), mode)).map(Task)
     }
 
     /// Receives into a tensor, or into its `count` elements from `offset`.
@@ -299,7 +310,7 @@ impl Group {
         use_calc_stream: bool,
     ) -> PyResult<Task> {
         let mode = mode(sync_op, use_calc_stream)?;
-        in_place(tensor, |tensor| self.0.recv(tensor, peer, part(tensor, offset, count), mode))
+        in_place(tensor, |tensor| self.0.recv(tensor, peer, Some(part(tensor, offset, count)), mode))
     }
 
     fn __repr__(&self) -> String {

@@ -1,28 +1,33 @@
-//! `oarlock._native`. The package around it is in `pybind/python`.
+//! The native module `oarlock._native`. The package around it is in `pybind/python`.
 
 mod array;
 mod device;
 mod distributed;
+mod error;
 mod interrupt;
 mod model;
+mod numpy_api;
 mod pair;
 mod place;
 #[cfg(target_os = "linux")]
 mod sharing;
+mod storage;
 mod tensor;
 
 use std::ffi::OsString;
 
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
+use pyo3::types::{PyMapping, PySequence};
 
-/// The exception of `oarlock._errors` for an error's kind.
-fn raise(error: fluid::Error) -> PyErr {
-    Python::attach(|py| {
-        let arguments = (format!("{:?}", error.kind()), error.to_string());
-        let made =
-            py.import("oarlock._errors").and_then(|module| module.call_method1("from_kind", arguments));
-        made.map_or_else(|failure| failure, PyErr::from_value)
-    })
+/// Looks up, during the import, what PyO3 would otherwise look up on first use. It releases the GIL inside the
+/// once-cell for each, so a child that another thread forked at that moment would wait for the cell for ever.
+fn fill_once_cells(py: Python<'_>) -> PyResult<()> {
+    py.get_type::<array::Elements>();
+    py.get_type::<PanicException>();
+    py.get_type::<PyMapping>();
+    py.get_type::<PySequence>();
+    numpy_api::load_if_imported(py)
 }
 
 /// Carries out a command line, and returns the exit status.
@@ -33,6 +38,8 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::{
         device::{
@@ -54,4 +61,9 @@ mod _native {
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn initialise(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::fill_once_cells(module.py())
+    }
 }

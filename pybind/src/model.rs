@@ -1,8 +1,9 @@
 //! Loading and running a model.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use fluid::Options;
+use fluid::{DType, Options};
 use numpy::PyArrayDescr;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,8 +12,8 @@ use pyo3::types::{PyDict, PyMapping, PyTuple};
 
 use crate::interrupt::interruptibly;
 use crate::place::Place;
-use crate::tensor::Tensor;
-use crate::{array, raise};
+use crate::tensor::{self, Tensor};
+use crate::{array, numpy_api};
 
 /// Loads a model in either of Paddle's formats.
 ///
@@ -36,8 +37,11 @@ pub(crate) fn load(
     threads: Option<i64>,
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Model> {
-    let options = params.into_iter().fold(parse_options(place, threads, options)?, Options::params);
-    interruptibly(py, || fluid::Model::load(path, &options)).map(Model)
+    let mut options = parse_options(place, threads, options)?;
+    if let Some(params) = params {
+        options = options.params(params);
+    }
+    interruptibly(py, || fluid::Model::load(path, &options)).map(Model::new)
 }
 
 /// Like `load`, from the contents of the program file and of the `.pdiparams` file.
@@ -55,8 +59,8 @@ pub(crate) fn load_bytes(
     options: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Model> {
     let options = parse_options(place, threads, options)?;
-    interruptibly(py, || fluid::Model::from_bytes(&program, params.as_deref().unwrap_or_default(), &options))
-        .map(Model)
+    let params = params.as_deref().unwrap_or_default();
+    interruptibly(py, || fluid::Model::from_bytes(&program, params, &options)).map(Model::new)
 }
 
 fn parse_options(
@@ -64,51 +68,61 @@ fn parse_options(
     threads: Option<i64>,
     keywords: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<Options> {
-    let threads = threads.map(|count| count.max(0) as usize);
-    let options = threads.into_iter().fold(Options::new().place(place.0), Options::threads);
-    keywords.into_iter().flatten().try_fold(options, |options, (name, value)| {
-        Ok(match &*name.extract::<PyBackedStr>()? {
-            "fallback" => options.fallback(value.extract()?),
-            "tf32" => options.tf32(value.extract()?),
-            "optimize" => options.optimize(value.extract()?),
-            "memory_limit" => {
-                value.extract::<Option<usize>>()?.into_iter().fold(options, Options::memory_limit)
-            }
-            other => {
-                return Err(PyTypeError::new_err(format!("got an unexpected keyword argument '{other}'")));
-            }
-        })
-    })
+    let mut options = Options::new().place(place.0);
+    if let Some(threads) = threads {
+        // The load refuses zero, and so a negative number too.
+        options = options.threads(threads.max(0) as usize);
+    }
+    let Some(keywords) = keywords else { return Ok(options) };
+    for (name, value) in keywords {
+        options = with_keyword(options, &name.extract::<PyBackedStr>()?, &value)?;
+    }
+    Ok(options)
+}
+
+fn with_keyword(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Options> {
+    match name {
+        "fallback" => Ok(options.fallback(value.extract()?)),
+        "tf32" => Ok(options.tf32(value.extract()?)),
+        "optimize" => Ok(options.optimize(value.extract()?)),
+        "memory_limit" if value.is_none() => Ok(options),
+        "memory_limit" => Ok(options.memory_limit(value.extract()?)),
+        _ => Err(PyTypeError::new_err(format!("got an unexpected keyword argument '{name}'"))),
+    }
 }
 
 /// A loaded model. Any number of threads may run it at once.
 #[pyclass(frozen, weakref, module = "oarlock")]
-pub(crate) struct Model(fluid::Model);
+pub(crate) struct Model {
+    model: fluid::Model,
+    /// The declared type of each input, which tells whether a `uint16` array holds `bfloat16`.
+    input_dtypes: BTreeMap<String, DType>,
+}
 
 #[pymethods]
 impl Model {
     /// The inputs, in the file's order.
     #[getter]
     fn inputs(&self) -> Vec<TensorSpec> {
-        self.0.inputs().iter().cloned().map(TensorSpec).collect()
+        self.model.inputs().iter().cloned().map(TensorSpec).collect()
     }
 
     /// The outputs, in the order that `run` returns them.
     #[getter]
     fn outputs(&self) -> Vec<TensorSpec> {
-        self.0.outputs().iter().cloned().map(TensorSpec).collect()
+        self.model.outputs().iter().cloned().map(TensorSpec).collect()
     }
 
     /// Where it runs.
     #[getter]
     fn place(&self) -> Place {
-        Place(self.0.place().clone())
+        Place(self.model.place().clone())
     }
 
     /// The most threads that a call uses.
     #[getter]
     fn threads(&self) -> usize {
-        self.0.threads()
+        self.model.threads()
     }
 
     /// Computes the outputs from a mapping of input names to arrays or tensors, and returns a list of arrays.
@@ -122,32 +136,28 @@ impl Model {
         inputs: &Bound<'py, PyAny>,
         on_device: bool,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let items: Vec<(PyBackedStr, Bound<PyAny>)> = match inputs.cast::<PyDict>() {
-            Ok(dict) => {
-                dict.iter().map(|(name, value)| Ok((name.extract()?, value))).collect::<PyResult<_>>()?
-            }
-            Err(_) => inputs.cast::<PyMapping>().map_err(|_| self.not_a_mapping())?.items()?.extract()?,
-        };
-        let wanted =
-            |name: &str| self.0.inputs().iter().find(|spec| spec.name == name).map(|spec| spec.dtype);
-        let tensors = items.iter().map(|(name, value)| Tensor::borrow(name, value, wanted(name)));
-        let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
-        let named: Vec<_> = items.iter().map(|(name, _)| &**name).zip(&tensors).collect();
-        if on_device {
-            let outputs = interruptibly(py, || self.0.run_on_device(&named))?;
-            return outputs
-                .into_iter()
-                .map(|output| Ok(Bound::new(py, Tensor::from(output))?.into_any()))
-                .collect();
+        let items = self.items_of(inputs)?;
+        let mut tensors = Vec::with_capacity(items.len());
+        for (name, value) in &items {
+            let declared = self.input_dtypes.get(&**name).copied();
+            tensors.push(tensor::borrow(name, value, declared)?);
         }
-        let outputs = interruptibly(py, || self.0.run(&named))?;
+        let names = items.iter().map(|(name, _)| &**name);
+        let named: Vec<(&str, &fluid::Tensor)> = names.zip(&tensors).collect();
+
+        if on_device {
+            let outputs = interruptibly(py, || self.model.run_on_device(&named))?;
+            let to_object = |output| Ok(Bound::new(py, Tensor::from(output))?.into_any());
+            return outputs.into_iter().map(to_object).collect();
+        }
+        let outputs = interruptibly(py, || self.model.run(&named))?;
         outputs.into_iter().map(|output| array::from_tensor(py, output)).collect()
     }
 
     /// The current parameters, as a dict of new arrays. A training program changes them with each run.
     fn parameters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let arrays = PyDict::new(py);
-        for (name, tensor) in py.detach(|| self.0.parameters()).map_err(raise)? {
+        for (name, tensor) in interruptibly(py, || self.model.parameters())? {
             arrays.set_item(name, array::from_tensor(py, tensor)?)?;
         }
         Ok(arrays)
@@ -155,30 +165,44 @@ impl Model {
 
     /// Writes the current parameters as a `.pdiparams` file. A failure leaves an existing file as it was.
     fn save_parameters(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.save_parameters(path)).map_err(raise)
+        interruptibly(py, || self.model.save_parameters(path))
     }
 
     /// Frees the working memory that earlier calls have left for later ones. The next call takes it again.
     fn release_memory(&self, py: Python<'_>) {
-        py.detach(|| self.0.release_memory());
+        py.detach(|| self.model.release_memory());
     }
 
     fn __repr__(&self) -> String {
-        let list = |specs: &[fluid::TensorSpec]| {
-            specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-        };
-        format!(
-            "<oarlock.Model ({}) -> ({}) on {}>",
-            list(self.0.inputs()),
-            list(self.0.outputs()),
-            self.0.place()
-        )
+        let inputs = list_specs(self.model.inputs());
+        let outputs = list_specs(self.model.outputs());
+        format!("<oarlock.Model ({inputs}) -> ({outputs}) on {}>", self.model.place())
     }
 }
 
+fn list_specs(specs: &[fluid::TensorSpec]) -> String {
+    specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
 impl Model {
+    fn new(model: fluid::Model) -> Self {
+        let input_dtypes = model.inputs().iter().map(|spec| (spec.name.clone(), spec.dtype)).collect();
+        Self { model, input_dtypes }
+    }
+
+    /// The names and values of a mapping. They are all taken before any is converted, because a conversion can
+    /// run Python code that changes the mapping.
+    fn items_of<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Vec<(PyBackedStr, Bound<'py, PyAny>)>> {
+        if let Ok(dict) = inputs.cast::<PyDict>() {
+            return dict.iter().map(|(name, value)| Ok((name.extract()?, value))).collect();
+        }
+        let mapping = inputs.cast::<PyMapping>().map_err(|_| self.not_a_mapping())?;
+        mapping.items()?.extract()
+    }
+
     fn not_a_mapping(&self) -> PyErr {
-        let names: Vec<_> = self.0.inputs().iter().map(|spec| format!("{:?}: array", spec.name)).collect();
+        let names: Vec<_> =
+            self.model.inputs().iter().map(|spec| format!("{:?}: array", spec.name)).collect();
         PyTypeError::new_err(format!("run takes a mapping of names to arrays: {{{}}}", names.join(", ")))
     }
 }
@@ -199,7 +223,7 @@ impl TensorSpec {
     /// The element type. `bfloat16` travels as `uint16`, as it does in Paddle.
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArrayDescr>> {
-        array::descriptor(py, self.0.dtype)
+        numpy_api::descriptor(py, self.0.dtype)
     }
 
     /// The extents, with `None` for those left open. They are hints: many models take other sizes too.

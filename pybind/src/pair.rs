@@ -1,4 +1,4 @@
-//! Forward and backward programs.
+//! Python's `ProgramPair`, which runs a forward and a backward block on a dict of tensors.
 
 use fluid::{Options, Scope};
 use pyo3::prelude::*;
@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 
 use crate::interrupt::interruptibly;
 use crate::place::Place;
-use crate::tensor::Tensor;
+use crate::tensor::{self, Tensor};
 
 /// The two blocks of a differentiable function, each a serialised `ProgramDesc` without feeds or fetches.
 ///
@@ -35,24 +35,31 @@ impl ProgramPair {
     }
 
     /// The text of each program that has been made so far, in no order.
-    fn programs(&self) -> Vec<String> {
-        self.0.programs()
+    fn programs(&self, py: Python<'_>) -> Vec<String> {
+        py.detach(|| self.0.programs())
     }
 }
 
-/// Every value becomes a `Tensor`. Arrays are copied, as a result may be a view of one, and the backward
-/// block must see what the forward block saw.
+/// Runs a block on the values in `dict`, and writes the resulting scope back, with every value as a `Tensor`.
+///
+/// Arrays and exported tensors are copied, because a result may be a view of one, and the backward block must see
+/// what the forward block saw.
 fn update(
     dict: &Bound<'_, PyDict>,
     names: &[String],
     run: impl FnOnce(&mut Scope, &[&str]) -> fluid::Result<()> + Send,
 ) -> PyResult<()> {
-    let owned = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+    let mut scope = Scope::new();
+    // Another thread may change the dict while a value is copied, so the loop walks a copy of the dict.
+    for (name, value) in dict.copy()? {
         let name: String = name.extract()?;
-        Tensor::owned(&name, &value).map(|tensor| (name, tensor))
-    };
-    let mut scope = dict.copy()?.iter().map(owned).collect::<PyResult<Scope>>()?;
-    let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let tensor = tensor::snapshot(&name, &value)?;
+        scope.insert(name, tensor);
+    }
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
     interruptibly(dict.py(), || run(&mut scope, &names))?;
-    scope.into_iter().try_for_each(|(name, tensor)| dict.set_item(name, Tensor::from(tensor)))
+    for (name, tensor) in scope {
+        dict.set_item(name, Tensor::from(tensor))?;
+    }
+    Ok(())
 }

@@ -1,127 +1,213 @@
 //! Paddle's tuples for shared tensors.
 //!
-//! The functions that export and import are unsafe because processes must take turns on the memory. A Python
-//! caller is told so, and gets no reference into it, so a race gives mixed elements and nothing worse.
+//! Exporting and importing are unsafe because processes must take turns on the memory. A Python caller is told so,
+//! as for any array that is read in place, and a race gives it mixed elements.
 
-use fluid::{DType, Place, Result};
+use fluid::{DType, Place, Result, Tensor};
 use phi::share::{self, Message, View, named};
-use phi::{DenseTensor, Lod, enforce, error};
+use phi::{Lod, enforce, error};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::raise;
+use crate::error::raise;
 
-/// The numbers of phi's `DataType`.
-const DTYPES: [(i64, DType); 12] = [
-    (1, DType::Bool),
-    (2, DType::U8),
-    (3, DType::I8),
-    (5, DType::I16),
-    (7, DType::I32),
-    (9, DType::I64),
-    (10, DType::F32),
-    (11, DType::F64),
-    (12, DType::C64),
-    (13, DType::C128),
-    (15, DType::F16),
-    (16, DType::BF16),
+/// Each element type with its number in Paddle's `DataType`.
+const DTYPE_CODES: [(DType, i64); 12] = [
+    (DType::Bool, 1),
+    (DType::U8, 2),
+    (DType::I8, 3),
+    (DType::I16, 5),
+    (DType::I32, 7),
+    (DType::I64, 9),
+    (DType::F32, 10),
+    (DType::F64, 11),
+    (DType::C64, 12),
+    (DType::C128, 13),
+    (DType::F16, 15),
+    (DType::BF16, 16),
 ];
 
-/// Handle, offset, size, dtype, dims, LoD and device.
-pub(crate) type DeviceTuple = (Vec<u8>, usize, usize, i64, Vec<usize>, Lod, u32);
-/// Name, descriptor, size, dtype, dims, LoD, and whether it is the descriptor that counts.
-pub(crate) type FileTuple = (String, i32, usize, i64, Vec<usize>, Lod, bool);
-/// Size, dtype, dims, LoD and device.
-pub(crate) type BufferTuple = (usize, i64, Vec<usize>, Lod, u32);
-/// A kind of device, as its place for each index.
-pub(crate) type Kind = fn(u32) -> Place;
+fn code_of(wanted: DType) -> i64 {
+    DTYPE_CODES.into_iter().find(|&(dtype, _)| dtype == wanted).map_or(0, |(_, code)| code)
+}
 
-/// Says what is wrong with a tuple as for any other bad input.
-pub(crate) fn fields<'py, T: FromPyObjectOwned<'py>>(tuple: &Bound<'py, PyAny>, len: usize) -> PyResult<T> {
-    let malformed = |why: String| raise(error!(InvalidArgument, "the tuple of a shared tensor {why}"));
-    let tuple = tuple.cast::<PyTuple>().map_err(|_| malformed(format!("is a {}", tuple.get_type())))?;
-    if tuple.len() != len {
-        return Err(malformed(format!("has {} fields, not {len}", tuple.len())));
+fn dtype_of(wanted: i64) -> Result<DType> {
+    match DTYPE_CODES.into_iter().find(|&(_, code)| code == wanted) {
+        Some((dtype, _)) => Ok(dtype),
+        None => Err(error!(InvalidArgument, "{wanted} is not the number of an element type")),
     }
-    tuple.as_any().extract::<T>().map_err(|why| malformed(format!("has a bad field: {}", why.into())))
 }
 
-fn view(offset: usize, size: usize, code: i64, dims: Vec<usize>, lod: Lod) -> Result<View> {
-    let found = DTYPES.into_iter().find(|known| known.0 == code);
-    let (_, dtype) =
-        found.ok_or_else(|| error!(InvalidArgument, "{code} is not the number of an element type"))?;
-    Ok(View { offset, size, dtype, dims, lod })
+/// A kind of device, as the function that gives its place for each index.
+pub(crate) type DeviceKind = fn(u32) -> Place;
+
+/// Reads a tuple's fields in order. A malformed tuple is reported like any other bad input.
+struct TupleReader<'py> {
+    tuple: Bound<'py, PyTuple>,
+    position: usize,
 }
 
-fn code_of(dtype: DType) -> i64 {
-    DTYPES.into_iter().find(|known| known.1 == dtype).map_or(0, |known| known.0)
-}
-
-pub(crate) fn export_device(tensor: &mut DenseTensor, kind: Kind) -> Result<DeviceTuple> {
-    let (place, index) = (tensor.place(), tensor.place().index().unwrap_or(0));
-    enforce!(
-        *place == kind(index),
-        InvalidArgument,
-        "the tensor is on {place}, not on a device like {}",
-        kind(0)
-    );
-    // SAFETY: see the module's comment.
-    let Message { handle, view, .. } = unsafe { share::export(tensor)? };
-    Ok((handle, view.offset, view.size, code_of(view.dtype), view.dims, view.lod, index))
-}
-
-pub(crate) fn import_device(
-    (handle, offset, size, code, dims, lod, index): DeviceTuple,
-    kind: Kind,
-) -> Result<DenseTensor> {
-    let message = Message { place: kind(index), handle, view: view(offset, size, code, dims, lod)? };
-    // SAFETY: see the module's comment.
-    unsafe { share::import(&message) }
-}
-
-pub(crate) fn export_file(tensor: &mut DenseTensor, uses_descriptor: bool) -> Result<FileTuple> {
-    // SAFETY: see the module's comment.
-    let (name, descriptor, view) = unsafe {
-        match uses_descriptor {
-            true => named::export_by_descriptor(tensor)
-                .map(|(descriptor, view)| (String::new(), descriptor, view)),
-            false => named::export_by_name(tensor).map(|(name, view)| (name, -1, view)),
+impl<'py> TupleReader<'py> {
+    fn new(value: &Bound<'py, PyAny>, len: usize) -> PyResult<Self> {
+        let tuple = value.cast::<PyTuple>().map_err(|_| malformed(format!("is a {}", value.get_type())))?;
+        if tuple.len() != len {
+            return Err(malformed(format!("has {} fields, not {len}", tuple.len())));
         }
-    }?;
-    enforce!(view.offset == 0, InvalidArgument, "the tuple cannot hold the offset of a part of a block");
-    Ok((name, descriptor, view.size, code_of(view.dtype), view.dims, view.lod, uses_descriptor))
+        Ok(Self { tuple: tuple.clone(), position: 0 })
+    }
+
+    fn field<T: FromPyObjectOwned<'py>>(&mut self) -> PyResult<T> {
+        let item = self.tuple.get_item(self.position)?;
+        self.position += 1;
+        item.extract::<T>().map_err(|why| malformed(format!("has a bad field: {}", why.into())))
+    }
+
+    /// Reads the four fields that every kind of tuple has: size, dtype, dims and LoD.
+    fn view(&mut self, offset: usize) -> PyResult<View> {
+        let size = self.field()?;
+        let dtype = dtype_of(self.field()?).map_err(raise)?;
+        let dims: Vec<usize> = self.field()?;
+        let lod: Lod = self.field()?;
+        Ok(View { offset, size, dtype, dims, lod })
+    }
 }
 
-pub(crate) fn import_file(
-    (name, descriptor, size, code, dims, lod, uses_descriptor): FileTuple,
-) -> Result<DenseTensor> {
-    let view = view(0, size, code, dims, lod)?;
-    // SAFETY: see the module's comment.
-    unsafe {
-        if uses_descriptor {
-            named::import_by_descriptor(descriptor, &view)
+fn malformed(why: String) -> PyErr {
+    raise(error!(InvalidArgument, "the tuple of a shared tensor {why}"))
+}
+
+/// A tensor on a device, as (handle, offset, size, dtype, dims, LoD, device).
+pub(crate) struct DeviceFields {
+    handle: Vec<u8>,
+    view: View,
+    device: u32,
+}
+
+impl DeviceFields {
+    pub fn from_tuple(tuple: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut reader = TupleReader::new(tuple, 7)?;
+        let handle = reader.field()?;
+        let offset = reader.field()?;
+        let view = reader.view(offset)?;
+        let device = reader.field()?;
+        Ok(Self { handle, view, device })
+    }
+
+    pub fn into_tuple(self, py: Python<'_>) -> PyResult<Bound<'_, PyTuple>> {
+        let View { offset, size, dtype, dims, lod } = self.view;
+        (self.handle, offset, size, code_of(dtype), dims, lod, self.device).into_pyobject(py)
+    }
+
+    /// Shares a tensor, which must be on a device of this kind.
+    ///
+    /// # Safety
+    /// As for [`share::export`].
+    pub unsafe fn export(tensor: &mut Tensor, kind: DeviceKind) -> Result<Self> {
+        let place = tensor.place();
+        let device = place.index().unwrap_or(0);
+        let is_of_kind = *place == kind(device);
+        enforce!(is_of_kind, InvalidArgument, "the tensor is on {place}, not on a device like {}", kind(0));
+        // SAFETY: the caller vouches for it.
+        let Message { handle, view, .. } = unsafe { share::export(tensor.as_dense_mut())? };
+        Ok(Self { handle, view, device })
+    }
+
+    /// Opens the tensor on a device of this kind.
+    ///
+    /// # Safety
+    /// As for [`share::import`].
+    pub unsafe fn import(self, kind: DeviceKind) -> Result<Tensor> {
+        let message = Message { place: kind(self.device), handle: self.handle, view: self.view };
+        // SAFETY: the caller vouches for it.
+        unsafe { share::import(&message) }.map(Tensor::from_dense)
+    }
+}
+
+/// A host tensor in a file, as (name, descriptor, size, dtype, dims, LoD, use_file_descriptor).
+pub(crate) struct FileFields {
+    name: String,
+    descriptor: i32,
+    view: View,
+    /// Whether the descriptor identifies the file, instead of the name.
+    uses_descriptor: bool,
+}
+
+impl FileFields {
+    pub fn from_tuple(tuple: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut reader = TupleReader::new(tuple, 7)?;
+        let name = reader.field()?;
+        let descriptor = reader.field()?;
+        let view = reader.view(0)?;
+        let uses_descriptor = reader.field()?;
+        Ok(Self { name, descriptor, view, uses_descriptor })
+    }
+
+    pub fn into_tuple(self, py: Python<'_>) -> PyResult<Bound<'_, PyTuple>> {
+        let View { size, dtype, dims, lod, .. } = self.view;
+        (self.name, self.descriptor, size, code_of(dtype), dims, lod, self.uses_descriptor).into_pyobject(py)
+    }
+
+    /// Shares a host tensor.
+    ///
+    /// # Safety
+    /// As for [`share::export`].
+    pub unsafe fn export(tensor: &mut Tensor, uses_descriptor: bool) -> Result<Self> {
+        let fields = if uses_descriptor {
+            // SAFETY: the caller vouches for it.
+            let (descriptor, view) = unsafe { named::export_by_descriptor(tensor.as_dense_mut())? };
+            Self { name: String::new(), descriptor, view, uses_descriptor }
         } else {
-            named::import_by_name(&name, &view)
-        }
+            // SAFETY: the caller vouches for it.
+            let (name, view) = unsafe { named::export_by_name(tensor.as_dense_mut())? };
+            Self { name, descriptor: -1, view, uses_descriptor }
+        };
+        let is_whole = fields.view.offset == 0;
+        enforce!(is_whole, InvalidArgument, "the tuple cannot hold the offset of a part of a block");
+        Ok(fields)
+    }
+
+    /// Opens the tensor.
+    ///
+    /// # Safety
+    /// As for [`named::import_by_descriptor`].
+    pub unsafe fn import(self) -> Result<Tensor> {
+        let dense = if self.uses_descriptor {
+            // SAFETY: the caller vouches for it.
+            unsafe { named::import_by_descriptor(self.descriptor, &self.view)? }
+        } else {
+            // SAFETY: the caller vouches for it.
+            unsafe { named::import_by_name(&self.name, &self.view)? }
+        };
+        Ok(Tensor::from_dense(dense))
     }
 }
 
-pub(crate) fn over_buffer(
-    source: &DenseTensor,
-    (size, code, dims, lod, index): BufferTuple,
-) -> Result<DenseTensor> {
-    let (tensor, place) =
-        (share::view_of_imported(source, &view(0, size, code, dims, lod)?)?, source.place());
-    enforce!(
-        place.index().is_none_or(|own| own == index),
-        InvalidArgument,
-        "the tensor is on {place}, not on device {index}"
-    );
-    Ok(tensor)
+/// Another view of an imported tensor, as (size, dtype, dims, LoD, device).
+pub(crate) struct BufferFields {
+    view: View,
+    device: u32,
+}
+
+impl BufferFields {
+    pub fn from_tuple(tuple: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut reader = TupleReader::new(tuple, 5)?;
+        let view = reader.view(0)?;
+        let device = reader.field()?;
+        Ok(Self { view, device })
+    }
+
+    /// The tensor that these fields describe in the memory of `imported`.
+    pub fn view_of(&self, imported: &Tensor) -> Result<Tensor> {
+        let dense = share::view_of_imported(imported.as_dense(), &self.view)?;
+        let place = imported.place();
+        let is_there = place.index().is_none_or(|index| index == self.device);
+        enforce!(is_there, InvalidArgument, "the tensor is on {place}, not on device {}", self.device);
+        Ok(Tensor::from_dense(dense))
+    }
 }
 
 /// Removes the shared memory that this process has named.
 #[pyfunction]
-pub(crate) fn remove_shared_names() {
-    named::remove_names();
+pub(crate) fn remove_shared_names(py: Python<'_>) {
+    py.detach(named::remove_names);
 }

@@ -1,98 +1,153 @@
-//! A tensor at any place.
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+//! Python's `Tensor`, and the ways in which other calls read and write a `Tensor` or an array.
 
 use fluid::DType;
 use numpy::PyArrayDescr;
+use phi::Context;
+use phi::sync::{Lock, LockGuard};
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::device::Stream;
+use crate::error::raise;
+use crate::interrupt::interruptibly;
 use crate::place::Place;
 #[cfg(target_os = "linux")]
-use crate::sharing;
-use crate::{array, raise};
+use crate::sharing::{BufferFields, DeviceFields, DeviceKind, FileFields};
+use crate::storage::{Storage, copy_at, copy_if_overlapping};
+use crate::{array, numpy_api};
+
+/// DLPack's name for the host: the device type `kDLCPU`, and the index 0.
+const DLPACK_HOST: (i32, i32) = (1, 0);
 
 /// A copy of an array at a place. `Model.run` takes one where it takes an array.
 ///
 /// multiprocessing sends it as the same memory, so that each side sees what the other writes. Pickle copies it.
 #[pyclass(frozen, weakref, module = "oarlock")]
-pub(crate) struct Tensor(Mutex<fluid::Tensor>);
+pub(crate) struct Tensor {
+    /// This is locked for a whole write, which in a collective includes the wait for other ranks.
+    storage: Lock<Storage>,
+}
 
 impl From<fluid::Tensor> for Tensor {
     fn from(tensor: fluid::Tensor) -> Self {
-        Self(tensor.into())
+        Self { storage: Lock::new(Storage::new(tensor)) }
     }
+}
+
+/// The elements of a `Tensor` or of an array, read in place.
+struct Reading {
+    tensor: fluid::Tensor,
+    /// Whether an array or an export can write them, which copy-on-write knows nothing of.
+    has_outside_writer: bool,
+}
+
+impl Reading {
+    /// Reads where no type is declared, so that `uint16` means `bfloat16`.
+    fn of(what: &str, value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match value.cast_exact::<Tensor>() {
+            Ok(tensor) => tensor.get().reading(value.py()),
+            Err(_) => {
+                let tensor = array::to_tensor(what, value, Some(DType::BF16))?;
+                Ok(Self { tensor, has_outside_writer: true })
+            }
+        }
+    }
+}
+
+/// The elements of a `Tensor`, or those of anything like an array, read in place. They must not be kept beyond
+/// the current call. `what` names the value in errors, and `wanted` is the type that the model declares for it.
+pub(crate) fn borrow(what: &str, value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<fluid::Tensor> {
+    match value.cast_exact::<Tensor>() {
+        Ok(tensor) => tensor.get().read(value.py(), fluid::Tensor::clone),
+        Err(_) => array::to_tensor(what, value, wanted),
+    }
+}
+
+/// Like [`borrow`] where no type is declared, so that `uint16` means `bfloat16`.
+pub(crate) fn borrow_any(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
+    borrow(what, value, Some(DType::BF16))
+}
+
+/// The present elements of a `Tensor` or an array, which may be kept. They are copied if they could change.
+pub(crate) fn snapshot(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
+    let Reading { tensor, has_outside_writer } = Reading::of(what, value)?;
+    if has_outside_writer { copy_detached(value.py(), &tensor, &fluid::Place::Cpu) } else { Ok(tensor) }
+}
+
+/// Lets `work` write a `Tensor` or an array in place, while other Python threads run.
+pub(crate) fn write<T: Send>(
+    what: &str,
+    value: &Bound<'_, PyAny>,
+    work: impl FnOnce(&mut fluid::Tensor) -> fluid::Result<T> + Send,
+) -> PyResult<T> {
+    if let Ok(tensor) = value.cast_exact::<Tensor>() {
+        return tensor.get().update(value.py(), |storage| storage.write(work));
+    }
+    let mut target = array::to_writable_tensor(what, value)?;
+    interruptibly(value.py(), || work(&mut target))
+}
+
+/// Makes a copy while other Python threads run.
+fn copy_detached(py: Python<'_>, source: &fluid::Tensor, place: &fluid::Place) -> PyResult<fluid::Tensor> {
+    py.detach(|| copy_at(source, place)).map_err(raise)
 }
 
 impl Tensor {
-    fn lock(&self, py: Python<'_>) -> MutexGuard<'_, fluid::Tensor> {
-        self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    /// Waits for the storage. The caller must not hold the GIL.
+    fn lock(&self) -> fluid::Result<LockGuard<'_, Storage>> {
+        self.storage.lock().context(|| "while using a Tensor".into())
     }
 
-    /// Lets `work` change it, while other Python threads run.
+    /// Lets `work` use the storage, while other Python threads run.
     fn update<T: Send>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut fluid::Tensor) -> fluid::Result<T> + Send,
+        work: impl FnOnce(&mut Storage) -> fluid::Result<T> + Send,
     ) -> PyResult<T> {
-        let tensor = &mut *self.lock(py);
-        py.detach(|| work(tensor)).map_err(raise)
+        interruptibly(py, || work(&mut *self.lock()?))
     }
 
-    #[cfg(target_os = "linux")]
-    fn opened(
-        py: Python<'_>,
-        open: impl FnOnce() -> fluid::Result<phi::DenseTensor> + Send,
-    ) -> PyResult<Self> {
-        py.detach(open).map(|tensor| fluid::Tensor::from_dense(tensor).into()).map_err(raise)
-    }
-
-    /// The elements of a `Tensor`, or those of anything like an array, read in place.
-    pub fn borrow(what: &str, value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<fluid::Tensor> {
-        match value.cast_exact::<Self>() {
-            Ok(tensor) => Ok(tensor.get().lock(value.py()).clone()),
-            Err(_) => array::to_tensor(what, value, wanted),
+    /// Takes a quick look at the storage. It keeps the GIL unless it has to wait.
+    fn inspect<T: Send>(&self, py: Python<'_>, look: impl FnOnce(&Storage) -> T + Send) -> PyResult<T> {
+        match self.storage.try_lock() {
+            Some(storage) => Ok(look(&storage)),
+            None => self.update(py, |storage| Ok(look(storage))),
         }
     }
 
-    /// Like [`Self::borrow`] where no type is declared, so that `uint16` means `bfloat16`.
-    pub fn borrow_any(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
-        Self::borrow(what, value, Some(DType::BF16))
+    /// Like [`Self::inspect`], for the tensor in the storage.
+    fn read<T: Send>(&self, py: Python<'_>, look: impl FnOnce(&fluid::Tensor) -> T + Send) -> PyResult<T> {
+        self.inspect(py, |storage| look(storage.tensor()))
     }
 
-    /// The elements of a `Tensor`, or a copy of those of an array, which its owner may write at any time.
-    pub fn owned(what: &str, value: &Bound<'_, PyAny>) -> PyResult<fluid::Tensor> {
-        let tensor = Self::borrow_any(what, value)?;
-        if value.is_instance_of::<Self>() {
-            Ok(tensor)
-        } else {
-            copied(value.py(), &tensor, &fluid::Place::Cpu)
-        }
-    }
-
-    /// Lets `work` write a `Tensor` or an array in place, while other Python threads run.
-    pub fn write<T: Send>(
-        what: &str,
-        value: &Bound<'_, PyAny>,
-        work: impl FnOnce(&mut fluid::Tensor) -> fluid::Result<T> + Send,
-    ) -> PyResult<T> {
-        let target = match value.cast_exact::<Self>() {
-            Ok(tensor) => &mut *tensor.get().lock(value.py()),
-            Err(_) => &mut array::to_writable_tensor(what, value)?,
-        };
-        crate::interrupt::interruptibly(value.py(), || work(target))
+    fn reading(&self, py: Python<'_>) -> PyResult<Reading> {
+        self.inspect(py, |storage| Reading {
+            tensor: storage.tensor().clone(),
+            has_outside_writer: storage.is_exported(),
+        })
     }
 }
 
-/// A copy that shares nothing with its source, even at the same place.
-fn copied(py: Python<'_>, source: &fluid::Tensor, place: &fluid::Place) -> PyResult<fluid::Tensor> {
-    let dense = source.as_dense();
-    py.detach(|| dense.wait(None).and_then(|()| dense.copy_to(place, None)))
-        .map(fluid::Tensor::from_dense)
-        .map_err(raise)
+#[cfg(target_os = "linux")]
+impl Tensor {
+    /// Opens shared memory while other Python threads run, since that may wait for its sender.
+    fn open(py: Python<'_>, import: impl FnOnce() -> fluid::Result<fluid::Tensor> + Send) -> PyResult<Self> {
+        interruptibly(py, import).map(Self::from)
+    }
+
+    fn share_device<'py>(&self, py: Python<'py>, kind: DeviceKind) -> PyResult<Bound<'py, PyTuple>> {
+        // SAFETY: the processes must take turns, as the module `sharing` explains.
+        let fields =
+            self.update(py, |storage| unsafe { DeviceFields::export(storage.for_sharing()?, kind) })?;
+        fields.into_tuple(py)
+    }
+
+    fn open_device(tuple: &Bound<'_, PyAny>, kind: DeviceKind) -> PyResult<Self> {
+        let fields = DeviceFields::from_tuple(tuple)?;
+        // SAFETY: the processes must take turns, as the module `sharing` explains.
+        Self::open(tuple.py(), || unsafe { fields.import(kind) })
+    }
 }
 
 #[pymethods]
@@ -100,38 +155,39 @@ impl Tensor {
     #[new]
     #[pyo3(signature = (array = None, place = Place::default()), text_signature = "(array=None, place='cpu')")]
     fn new(py: Python<'_>, array: Option<&Bound<'_, PyAny>>, place: Place) -> PyResult<Self> {
-        let empty = || fluid::Tensor::zeros(DType::F32, &[0]).map_err(raise);
-        copied(py, &array.map_or_else(empty, |array| Self::borrow_any("array", array))?, &place.0)
-            .map(Self::from)
+        let source = match array {
+            Some(array) => borrow_any("array", array)?,
+            None => fluid::Tensor::zeros(DType::F32, &[0]).map_err(raise)?,
+        };
+        copy_detached(py, &source, &place.0).map(Self::from)
     }
 
     /// Where the elements are.
     #[getter]
-    fn place(&self, py: Python<'_>) -> Place {
-        Place(self.lock(py).place().clone())
+    fn place(&self, py: Python<'_>) -> PyResult<Place> {
+        self.read(py, |tensor| Place(tensor.place().clone()))
     }
 
     /// The extent of each axis.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let shape = self.lock(py).shape().to_vec();
-        PyTuple::new(py, shape)
+        PyTuple::new(py, self.read(py, |tensor| tensor.shape().to_vec())?)
     }
 
     /// The element type. `bfloat16` travels as `uint16`, as it does in Paddle.
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArrayDescr>> {
-        let dtype = self.lock(py).dtype();
-        array::descriptor(py, dtype)
+        numpy_api::descriptor(py, self.read(py, fluid::Tensor::dtype)?)
     }
 
     /// A new array with the elements.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let tensor = self.lock(py).clone();
-        array::from_tensor(py, copied(py, &tensor, &fluid::Place::Cpu)?)
+        let tensor = self.read(py, fluid::Tensor::clone)?;
+        array::from_tensor(py, copy_detached(py, &tensor, &fluid::Place::Cpu)?)
     }
 
-    /// Lends a host tensor's elements through DLPack, without a copy.
+    /// Lends a host tensor's elements through DLPack, without a copy. The tensor and its exports stay the same
+    /// memory, so each sees what is written to another.
     #[pyo3(signature = (**options))]
     fn __dlpack__<'py>(
         &self,
@@ -139,19 +195,19 @@ impl Tensor {
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.__dlpack_device__(py)?;
-        let lent = array::over(py, &mut self.lock(py))?;
-        lent.call_method("__dlpack__", (), options)
+        let export = self.update(py, Storage::export)?;
+        array::from_export(py, export)?.call_method("__dlpack__", (), options)
     }
 
     /// DLPack's name for the host. Other places, and `bfloat16`, are refused.
     fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(i32, i32)> {
-        let tensor = self.lock(py);
-        match *tensor.place() == fluid::Place::Cpu && tensor.dtype() != DType::BF16 {
-            true => Ok((1, 0)),
-            false => Err(PyBufferError::new_err(format!(
-                "DLPack is for host tensors of NumPy's types, not {tensor:?}"
-            ))),
-        }
+        self.read(py, |tensor| {
+            if *tensor.place() != fluid::Place::Cpu || tensor.dtype() == DType::BF16 {
+                let message = format!("DLPack is for host tensors of NumPy's types, not {tensor:?}");
+                return Err(PyBufferError::new_err(message));
+            }
+            Ok(DLPACK_HOST)
+        })?
     }
 
     /// A tensor with these elements at a place. Writing one of the two never changes the other.
@@ -159,108 +215,128 @@ impl Tensor {
     /// With a stream the copy is queued, and whatever next uses either tensor waits for it.
     #[pyo3(signature = (place, stream = None))]
     fn to(&self, py: Python<'_>, place: Place, stream: Option<&Stream>) -> PyResult<Self> {
-        let (tensor, stream) = (self.lock(py).clone(), stream.map(|stream| &stream.0));
+        let Reading { tensor, has_outside_writer } = self.reading(py)?;
+        if has_outside_writer {
+            // An export's writes would reach a clone, or a copy that is still queued.
+            return copy_detached(py, &tensor, &place.0).map(Self::from);
+        }
+        let stream = stream.map(|stream| &stream.0);
         py.detach(|| tensor.to(&place.0, stream)).map(Self::from).map_err(raise)
     }
 
     /// Takes the elements of an array or a tensor with the same type and shape. A stream acts as in `to`.
     #[pyo3(signature = (array, stream = None))]
     fn copy_from(&self, py: Python<'_>, array: &Bound<'_, PyAny>, stream: Option<&Stream>) -> PyResult<()> {
-        let source =
-            if stream.is_some() { Self::owned("array", array) } else { Self::borrow_any("array", array) }?;
+        // A queued copy reads its source after this call has returned.
+        let source = if stream.is_some() { snapshot("array", array)? } else { borrow_any("array", array)? };
         let stream = stream.map(|stream| &stream.0);
-        self.update(py, |target| target.copy_from(&source, stream))
+        let copy = |target: &mut fluid::Tensor| {
+            let separate = copy_if_overlapping(&source, target)?;
+            target.copy_from(separate.as_ref().unwrap_or(&source), stream)
+        };
+        self.update(py, |storage| storage.write(copy))
     }
 
     /// Paddle's LoD: levels of offsets that divide the first axis into sequences, outermost first.
-    fn lod(&self, py: Python<'_>) -> phi::Lod {
-        self.lock(py).lod().to_vec()
+    fn lod(&self, py: Python<'_>) -> PyResult<phi::Lod> {
+        self.read(py, |tensor| tensor.lod().to_vec())
     }
 
     /// Sets the LoD. Each level rises from 0 to the number of items in the level below.
     fn set_lod(&self, py: Python<'_>, lod: phi::Lod) -> PyResult<()> {
-        self.update(py, |tensor| tensor.clone().with_lod(lod).map(|changed| *tensor = changed))
+        self.update(py, |storage| storage.set_lod(lod))
     }
 
     /// Whether other processes may have its memory.
     #[getter]
-    fn is_shared(&self, py: Python<'_>) -> bool {
-        self.lock(py).as_dense().is_shared()
+    fn is_shared(&self, py: Python<'_>) -> PyResult<bool> {
+        self.read(py, |tensor| tensor.as_dense().is_shared())
     }
 
     /// A ticket with which another process can `open_shared` the same memory. It keeps the memory until it is
     /// opened. The processes must take turns: none may write the elements while another uses them.
+    ///
+    /// The first time, a host tensor moves to shared memory, so it must have no DLPack exports.
     #[cfg(target_os = "linux")]
     fn share(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        // SAFETY: see the comment of the module `sharing`.
-        self.update(py, |tensor| unsafe { tensor.share() })
+        // SAFETY: the processes must take turns, as the module `sharing` explains.
+        self.update(py, |storage| unsafe { storage.for_sharing()?.share() })
     }
 
     /// The tensor of a ticket from `share`.
     #[cfg(target_os = "linux")]
     #[staticmethod]
     fn open_shared(py: Python<'_>, ticket: &[u8]) -> PyResult<Self> {
-        // SAFETY: as above.
-        py.detach(|| unsafe { fluid::Tensor::open_shared(ticket) }).map(Self::from).map_err(raise)
+        // SAFETY: the processes must take turns, as the module `sharing` explains.
+        Self::open(py, || unsafe { fluid::Tensor::open_shared(ticket) })
     }
 
     /// Shares a GPU's tensor as (handle, offset, size, dtype, dims, lod, device).
     #[cfg(target_os = "linux")]
-    fn _share_cuda(&self, py: Python<'_>) -> PyResult<sharing::DeviceTuple> {
-        self.update(py, |tensor| sharing::export_device(tensor.as_dense_mut(), fluid::Place::Gpu))
+    fn _share_cuda<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        self.share_device(py, fluid::Place::Gpu)
     }
 
     /// Like `_share_cuda`, for an XPU.
     #[cfg(target_os = "linux")]
-    fn _share_xpu(&self, py: Python<'_>) -> PyResult<sharing::DeviceTuple> {
-        self.update(py, |tensor| sharing::export_device(tensor.as_dense_mut(), fluid::Place::Xpu))
+    fn _share_xpu<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        self.share_device(py, fluid::Place::Xpu)
     }
 
     /// Shares a host tensor as (name, descriptor, size, dtype, dims, lod, use_file_descriptor).
     #[cfg(target_os = "linux")]
     #[pyo3(signature = (use_file_descriptor = false))]
-    fn _share_filename(&self, py: Python<'_>, use_file_descriptor: bool) -> PyResult<sharing::FileTuple> {
+    fn _share_filename<'py>(
+        &self,
+        py: Python<'py>,
+        use_file_descriptor: bool,
+    ) -> PyResult<Bound<'py, PyTuple>> {
         py.import("oarlock._sharing")?.call_method0("remove_names_at_exit")?;
-        self.update(py, |tensor| sharing::export_file(tensor.as_dense_mut(), use_file_descriptor))
+        let fields = self.update(py, |storage| {
+            // SAFETY: the processes must take turns, as the module `sharing` explains.
+            unsafe { FileFields::export(storage.for_sharing()?, use_file_descriptor) }
+        })?;
+        fields.into_tuple(py)
     }
 
     /// Opens the tuple of `_share_cuda`.
     #[cfg(target_os = "linux")]
     #[staticmethod]
-    fn _new_shared_cuda(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let fields = sharing::fields(fields, 7)?;
-        Self::opened(py, || sharing::import_device(fields, fluid::Place::Gpu))
+    fn _new_shared_cuda(fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Self::open_device(fields, fluid::Place::Gpu)
     }
 
     /// Opens the tuple of `_share_xpu`.
     #[cfg(target_os = "linux")]
     #[staticmethod]
-    fn _new_shared_xpu(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let fields = sharing::fields(fields, 7)?;
-        Self::opened(py, || sharing::import_device(fields, fluid::Place::Xpu))
+    fn _new_shared_xpu(fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Self::open_device(fields, fluid::Place::Xpu)
     }
 
     /// Opens the tuple of `_share_filename`. A descriptor in it remains the caller's to close.
     #[cfg(target_os = "linux")]
     #[staticmethod]
     fn _new_shared_filename(py: Python<'_>, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let fields = sharing::fields(fields, 7)?;
-        Self::opened(py, || sharing::import_file(fields))
+        let fields = FileFields::from_tuple(fields)?;
+        // SAFETY: the processes must take turns, as the module `sharing` explains. The descriptor is the caller's.
+        Self::open(py, || unsafe { fields.import() })
     }
 
     /// Becomes a view of an imported tensor's memory, as (size, dtype, dims, lod, device) describes.
     #[cfg(target_os = "linux")]
     fn _share_buffer_with(&self, py: Python<'_>, source: &Self, fields: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (fields, source) = (sharing::fields(fields, 5)?, source.lock(py).clone());
-        self.update(py, |tensor| {
-            sharing::over_buffer(source.as_dense(), fields).map(|view| *tensor.as_dense_mut() = view)
-        })
+        let fields = BufferFields::from_tuple(fields)?;
+        let source = source.read(py, fluid::Tensor::clone)?;
+        self.update(py, |storage| storage.replace(fields.view_of(&source)?))
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, tensor) = (this.py(), this.get());
-        (this.get_type(), (tensor.numpy(py)?, tensor.place(py).0.to_string()), tensor.lod(py))
-            .into_pyobject(py)
+        let py = this.py();
+        let tensor = this.get();
+        let array = tensor.numpy(py)?;
+        let place = tensor.place(py)?.0.to_string();
+        // Pickle wants the class, the constructor's arguments, and the argument of `__setstate__`.
+        (this.get_type(), (array, place), tensor.lod(py)?).into_pyobject(py)
     }
 
     fn __setstate__(&self, py: Python<'_>, lod: phi::Lod) -> PyResult<()> {
@@ -278,11 +354,15 @@ impl Tensor {
             return Err(PyValueError::new_err("a Tensor becomes an array only by a copy"));
         }
         let array = self.numpy(py)?;
-        dtype.map_or(Ok(array.clone()), |dtype| array.call_method1("astype", (dtype,)))
+        match dtype {
+            Some(dtype) => array.call_method1("astype", (dtype,)),
+            None => Ok(array),
+        }
     }
 
-    fn __repr__(&self, py: Python<'_>) -> String {
-        let tensor = self.lock(py);
-        format!("<oarlock.Tensor {}{:?} on {}>", tensor.dtype(), tensor.shape(), tensor.place())
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        self.read(py, |tensor| {
+            format!("<oarlock.Tensor {}{:?} on {}>", tensor.dtype(), tensor.shape(), tensor.place())
+        })
     }
 }

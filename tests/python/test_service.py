@@ -4,11 +4,13 @@ import json
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import oarlock
 import pytest
 from conftest import DIGITS
+from oarlock import core
 
 PROGRAM, PARAMS = (DIGITS / "model.json").read_bytes(), (DIGITS / "model.pdiparams").read_bytes()
 
@@ -59,7 +61,7 @@ def test_a_memory_limit_refuses_and_the_model_lives_on(images, command):
 
 def test_working_memory_is_freed_on_request_and_with_the_model(images):
     def held():
-        return oarlock.core.memory_stats("cpu")["allocated"]
+        return core.memory_stats("cpu")["allocated"]
 
     batch = {"image": np.tile(images, (200, 1, 1, 1))}
     # The thread keeps its scratch.
@@ -85,15 +87,36 @@ def test_a_model_from_bytes(images):
         oarlock.load_bytes(PROGRAM, PARAMS, optimise=False)
 
 
-def test_dlpack_goes_both_ways_without_a_copy(images):
-    class Foreign:
-        __dlpack__, __dlpack_device__ = images.__dlpack__, images.__dlpack_device__
+class Foreign:
+    """An array of another library, which offers nothing but DLPack."""
 
-    (tensor,) = oarlock.load(DIGITS).run({"image": Foreign()}, on_device=True)
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
+def test_dlpack_goes_both_ways_without_a_copy(images):
+    (tensor,) = oarlock.load(DIGITS).run({"image": Foreign(images)}, on_device=True)
+    before = core.memory_stats("cpu")["allocated"]
     array = np.from_dlpack(tensor)
+    assert np.from_dlpack(tensor).ctypes.data == array.ctypes.data
+    assert core.memory_stats("cpu")["allocated"] <= before
     del tensor
     assert array.argmax(1).tolist() == list(range(10))
     assert not array.flags.owndata
+
+
+def test_an_input_from_dlpack_is_read_in_place(images):
+    """An input has no address to compare, but a copy would show among NumPy's allocations."""
+    model = oarlock.load(DIGITS)
+    batch = np.tile(images, (400, 1, 1, 1))
+    tracemalloc.start()
+    try:
+        model.run({"image": Foreign(batch)})
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < batch.nbytes / 2
 
 
 def test_the_stubs_match_the_module(tmp_path):

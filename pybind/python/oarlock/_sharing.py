@@ -19,11 +19,13 @@ def _reduce(tensor: Tensor) -> tuple[Callable[[bytes], Tensor], tuple[bytes]]:
 
 @functools.cache
 def _remove_names_at_exit(process: int) -> None:
+    """Registers the removal once for each `process`, so that a forked child registers its own."""
     # Unlike `atexit`, this also runs in multiprocessing's children, which leave through `os._exit`.
     util.Finalize(None, remove_shared_names, exitpriority=-100)
 
 
 def remove_names_at_exit() -> None:
+    """Has the names of shared memory that this process makes removed when it exits."""
     _remove_names_at_exit(os.getpid())
 
 

@@ -10,6 +10,7 @@ Device: TypeAlias = Place | str | int | None
 
 
 def _place(kind: str, device: Device) -> Place:
+    """The place that `device` names, which must be of this kind."""
     if device is None or (isinstance(device, int) and device < 0):
         return _native.current_place(kind)
     place = Place(f"{kind}:{device}" if isinstance(device, int) else device)
@@ -19,7 +20,7 @@ def _place(kind: str, device: Device) -> Place:
 
 
 def _kind(device: Device) -> str:
-    """A number means a GPU, unless there are only XPUs."""
+    """The kind of place that `device` names. A number means a GPU, unless there are only XPUs."""
     if isinstance(device, Place | str):
         return "xpu" if Place(device).is_xpu_place() else "gpu"
     kinds = {place.get_device_type() for place in _native.places()}

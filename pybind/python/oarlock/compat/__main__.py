@@ -33,7 +33,7 @@ def main() -> int:
 
 def _take_over(argv: list[str]) -> None:
     compat.install()
-    # So that the Pythons that the program starts have it too.
+    # The Pythons that the program starts find the stand-in through this variable.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [compat.path(), os.environ.get("PYTHONPATH")]))
     sys.argv = argv
 

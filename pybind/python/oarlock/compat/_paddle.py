@@ -13,7 +13,7 @@ VERSION = "3.3.1"
 
 
 class _AbsentError(oarlock.UnimplementedError, AttributeError):
-    """Also an AttributeError, so that `hasattr` says no."""
+    """A name that the stand-in lacks. It is also an AttributeError, so that `hasattr` says no."""
 
 
 def _refuse(name: str) -> NoReturn:
@@ -26,6 +26,7 @@ def _placeholder(module: str, name: str) -> type:
 
 
 def _count(kind: str) -> int:
+    """The number of devices of a kind."""
     return sum(str(place).partition(":")[0] == kind for place in core.places())
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import enum
+import errno
 import functools
 import os
 import warnings
 from typing import NoReturn
 
 import oarlock
-from oarlock import _native
+from oarlock import _errors, _native
 
 
 class PrecisionType(enum.Enum):
@@ -29,10 +30,18 @@ def _warn_once(precision: PrecisionType) -> None:
     )
 
 
-def _existing(path: str) -> str:
-    if not os.path.exists(path):
-        raise oarlock.NotFoundError(f"NotFound: {path} does not exist")
-    return path
+def _require_file(path: str) -> None:
+    """Raises `NotFoundError` unless the path can be reached. It has the operating system's reason."""
+    missing = f"NotFound: {path} does not exist"
+    try:
+        os.stat(path)
+    except OSError as why:
+        is_absent = why.errno in (errno.ENOENT, errno.ENOTDIR)
+        message = missing if is_absent else f"NotFound: {path} cannot be reached: {why.strerror}"
+        raise _errors.from_kind("NotFound", message, why.errno) from None
+    except ValueError:
+        # No file has a null character in its name.
+        raise _errors.from_kind("NotFound", missing) from None
 
 
 class Config:
@@ -48,9 +57,12 @@ class Config:
         model: str | os.PathLike[str] | Config | None = None,
         params: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._program, self._params = "", ""
+        self._program = ""
+        self._params = ""
         self._buffers: tuple[bytes, bytes] | None = None
-        self._kind, self._device, self._threads = "cpu", 0, 1
+        self._kind = "cpu"
+        self._device = 0
+        self._threads = 1
         if isinstance(model, Config):
             self.__dict__ = copy.copy(model.__dict__)
         elif model is not None:
@@ -58,14 +70,20 @@ class Config:
 
     def set_model(self, model: str | os.PathLike[str], params: str | os.PathLike[str] | None = None) -> None:
         """Names the files, as the constructor does."""
-        first, second = os.fspath(model), os.fspath(params or "")
-        if second and os.path.isdir(first) and not os.path.isfile(second):
-            first, second = os.path.join(first, second), ""
-            _existing(next(filter(os.path.exists, [f"{first}.json"]), f"{first}.pdmodel"))
+        program = os.fspath(model)
+        weights = os.fspath(params or "")
+        is_folder_and_prefix = weights and os.path.isdir(program) and not os.path.isfile(weights)
+        if is_folder_and_prefix:
+            program = os.path.join(program, weights)
+            weights = ""
+            if not os.path.exists(f"{program}.json"):
+                _require_file(f"{program}.pdmodel")
         else:
-            _existing(first)
+            _require_file(program)
+        self._program = program
         # Paddle asks for the weights' name even if the program has none, so their absence shows at the load.
-        self._program, self._params, self._buffers = first, second, None
+        self._params = weights
+        self._buffers = None
 
     def set_model_buffer(self, program: bytes, program_size: int, params: bytes, params_size: int) -> None:
         """Takes the contents of the two files."""
@@ -114,8 +132,10 @@ class Config:
         self, device_type: str, device_id: int = 0, precision: PrecisionType = PrecisionType.Float32
     ) -> None:
         """Runs on a plugin's device, or raises if it is absent."""
+        # Waiting for the device is the simplest call that raises if it is absent.
         _native.synchronize(f"{device_type}:{device_id}")
-        self._kind, self._device = device_type, device_id
+        self._kind = device_type
+        self._device = device_id
         if precision is not PrecisionType.Float32:
             _warn_once(precision)
 

@@ -46,7 +46,9 @@ class Tensor:
     """A live view of one input or output of a predictor."""
 
     def __init__(self, spec: oarlock.TensorSpec, arrays: _Arrays, is_input: bool) -> None:
-        self._spec, self._arrays, self._is_input = spec, arrays, is_input
+        self._spec = spec
+        self._arrays = arrays
+        self._is_input = is_input
 
     def name(self) -> str:
         """The name in the model's file."""
@@ -71,8 +73,9 @@ class Tensor:
             raise oarlock.InvalidArgumentError(
                 f"InvalidArgument: {self.name()!r} is an output, and cannot be fed"
             )
-        array, spec = np.array(data, order="C"), self._spec
-        if (array.dtype.name, array.ndim) != (spec.dtype.name, len(spec.shape)):
+        array = np.array(data, order="C")
+        spec = self._spec
+        if array.dtype.name != spec.dtype.name or array.ndim != len(spec.shape):
             raise oarlock.InvalidArgumentError(
                 f"InvalidArgument: the input {spec.name!r} must be {spec.dtype} with {len(spec.shape)} axes, "
                 f"but is {array.dtype} of shape {list(array.shape)}"
@@ -96,18 +99,20 @@ class Predictor:
     """A model with handles. Threads may share it: each sees only what it has fed, and its own answers."""
 
     def __init__(self, model: oarlock.Model) -> None:
-        self._model, self._fed, self._answers = model, _Arrays(), _Arrays()
-        self._inputs = {spec.name: Tensor(spec, self._fed, True) for spec in model.inputs}
-        self._outputs = {spec.name: Tensor(spec, self._answers, False) for spec in model.outputs}
+        self._model = model
+        self._fed = _Arrays()
+        self._answers = _Arrays()
+        self._inputs = {spec.name: Tensor(spec, self._fed, is_input=True) for spec in model.inputs}
+        self._outputs = {spec.name: Tensor(spec, self._answers, is_input=False) for spec in model.outputs}
         self._output_names = [spec.name for spec in model.outputs]
-        self._runs_owed = 0
+        self._runs_until_release = 0
 
     def get_input_names(self) -> list[str]:
-        """In the file's order."""
+        """The names of the inputs, in the file's order."""
         return list(self._inputs)
 
     def get_output_names(self) -> list[str]:
-        """In the file's order."""
+        """The names of the outputs, in the file's order."""
         return list(self._output_names)
 
     def get_input_handle(self, name: str) -> Tensor:
@@ -124,7 +129,7 @@ class Predictor:
         self._answers.by_name = {}
         outputs = self._model.run(self._fed.by_name)
         self._answers.by_name = dict(zip(self._output_names, outputs, strict=True))
-        self._runs_owed -= 1
+        self._runs_until_release -= 1
 
     def clone(self) -> Predictor:
         """A predictor with handles of its own, and the same weights."""
@@ -132,8 +137,8 @@ class Predictor:
 
     def try_shrink_memory(self) -> None:
         """Frees the working memory, but at most once in a hundred runs, as clients ask after every one."""
-        if self._runs_owed <= 0:
-            self._runs_owed = _RUNS_PER_RELEASE
+        if self._runs_until_release <= 0:
+            self._runs_until_release = _RUNS_PER_RELEASE
             self._model.release_memory()
 
     def clear_intermediate_tensor(self) -> None:
