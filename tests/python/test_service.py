@@ -59,14 +59,14 @@ def test_a_memory_limit_refuses_and_the_model_lives_on(images, command):
     )
 
 
-def test_working_memory_is_freed_on_request_and_with_the_model(images):
+@pytest.mark.parametrize("threads", [1, 4])
+def test_working_memory_is_freed_on_request_and_with_the_model(images, threads):
     def held():
         return core.memory_stats("cpu")["allocated"]
 
     batch = {"image": np.tile(images, (200, 1, 1, 1))}
-    # The thread keeps its scratch.
-    oarlock.load(DIGITS, threads=1).run(batch)
-    before, model = held(), oarlock.load(DIGITS, threads=1)
+    before = held()
+    model = oarlock.load(DIGITS, threads=threads)
     loaded = held()
     model.run(batch)
     assert held() > loaded + (1 << 20)
