@@ -1,56 +1,74 @@
-//! Dense and grouped convolution as a matrix product whose rows are pixels.
+//! Dense and grouped convolution as a matrix product, with a matrix row for each pixel of the result.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
-use super::F32;
-use super::dims4;
-use super::lines::{Band, ByLines, Geometry};
-use super::product::{self, Lines, PreparedEpilogue};
+use super::division::{Axis, Division};
+use super::epilogue::PreparedEpilogue;
+use super::geometry::Geometry;
+use super::product::{self, ProductSize};
+use super::rows::{RowKernel, RowRequest};
 use super::strip::{Windows, images};
-use super::weights::Weights;
+use super::weights::{Weights, constant_filter};
+use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
-use crate::ops::Conv2d;
+use crate::ops::{Conv2d, WindowAxis};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(DenseConv, "gemm", F32, layout(Layout::Nhwc));
 
+/// The direct form of a convolution, which takes any window and any number of groups.
 pub(super) struct DenseConv {
     op: Conv2d,
-    groups: Vec<Weights>,
-    finish: PreparedEpilogue,
+    weights: Weights,
+    epilogue: PreparedEpilogue,
+}
+
+impl DenseConv {
+    /// A matrix for each group, with its rows ordered by tap and then by input channel.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
 }
 
 impl Prepare for DenseConv {
     type Op = Conv2d;
 
-    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
-        let (outputs, depth) = (filter.dims()[0], filter.numel() / filter.dims()[0]);
-        let packing = Packing::for_gemm(context.device.cpu().isa(), depth, outputs / op.groups);
-        let groups = filter.data()?.chunks(filter.numel() / op.groups);
-        let groups = groups.map(|group| Weights::pack_filters(packing, group, depth / filter.dims()[1]));
-        Ok(Self {
-            op: op.clone(),
-            groups: groups.collect::<Result<_>>()?,
-            finish: PreparedEpilogue::new(op.epilogue)?,
-        })
+    fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
+        constant_filter(context)?;
+        PreparedEpilogue::supports(op.epilogue)
     }
-}
 
-impl DenseConv {
-    /// Those of the first group, with their rows by tap and then by input.
-    pub fn weights(&self) -> &Weights {
-        &self.groups[0]
+    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let filter = constant_filter(context)?;
+        let [outputs, group_inputs, height, width] = dims4(filter.dims());
+        let taps = height * width;
+        let packing = Packing::for_gemm(context.device.cpu().isa(), taps * group_inputs, outputs / op.groups);
+        let weights = Weights::pack_filters(packing, filter.data()?, op.groups, taps)?;
+        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
 impl Kernel for DenseConv {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let geometry = Geometry::of_conv(&self.op, context.inputs)?;
+        let Geometry { down, across, .. } = geometry;
+        let is_pointwise = maps_pixel_to_pixel(down) && maps_pixel_to_pixel(across);
+        let group_inputs = context.inputs[1].dims()[1];
+
+        let mut rows = geometry.pixel_axis(1);
+        // Each further image row of the result reads this many new elements of a group.
+        let mut footprint = down.stride.min(down.taps) * across.input * group_inputs;
+        if is_pointwise {
+            // The whole batch is one matrix, which may be cut at any pixel.
+            rows = Axis::plain(rows.len());
+            footprint = group_inputs;
+        }
+        let size = ProductSize { rows, footprint, packing: self.weights.packing, groups: self.op.groups };
+        let division = size.divide(context.device.cpu());
+        Ok(Arc::new(DenseLaunch { kernel: self, geometry, group_inputs, is_pointwise, division }))
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
@@ -58,85 +76,84 @@ impl Kernel for DenseConv {
     }
 }
 
-impl Launch for DenseConv {
+/// Whether each position along this axis reads just the pixel at the same position.
+fn maps_pixel_to_pixel(axis: WindowAxis) -> bool {
+    axis.taps == 1 && axis.stride == 1 && axis.padded() == axis.input
+}
+
+/// A [`DenseConv`] for images of one size.
+struct DenseLaunch {
+    kernel: Arc<DenseConv>,
+    geometry: Geometry,
+    /// The input channels of one group.
+    group_inputs: usize,
+    /// Whether each window is one pixel, so that the input already is the left operand.
+    is_pointwise: bool,
+    division: Division,
+}
+
+impl Launch for DenseLaunch {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (cpu, x) = (context.cpu(), inputs[0].data::<f32>()?);
-        let (sweeps, dims @ [batch, height, width, channels]) = self.op.geometry(inputs)?;
-        let [.., in_width, in_channels] = dims4(inputs[0].dims());
-        let (group_inputs, group_outputs) = (in_channels / self.groups.len(), channels / self.groups.len());
-        let is_pointwise =
-            sweeps.iter().all(|sweep| sweep.taps == 1 && sweep.stride == 1 && sweep.padded() == sweep.input);
-        let (image, pixels) = (images(x, inputs[0].dims()), height * width);
-
-        self.finish.around(inputs, &dims, &mut outputs[0], |tail, out| {
-            let mut out = MatrixMut::new(out, channels);
-            for (group, weights) in self.groups.iter().enumerate() {
-                let read = group * group_inputs..(group + 1) * group_inputs;
-                let written = group * group_outputs..(group + 1) * group_outputs;
-                if is_pointwise {
-                    let all = 0..batch * pixels;
-                    let (x, tail) = (
-                        Matrix::new(x, in_channels).block(all.clone(), read),
-                        tail.block(all.clone(), written.clone()),
-                    );
-                    product::multiply(cpu, x, weights, &tail, out.block(all, written))?;
-                    continue;
-                }
-                let footprint = sweeps[0].stride.min(sweeps[0].taps) * in_width * group_inputs;
-                let block = product::block_size(
-                    cpu,
-                    &Lines { count: height, rows_per_line: width, footprint },
-                    &weights.packing,
-                );
-                for index in 0..batch {
-                    let windows =
-                        Windows { image: image(index), channels: read.clone(), sweeps, per_line: width };
-                    let own = index * pixels..(index + 1) * pixels;
-                    let (tail, packed) = (tail.block(own.clone(), written.clone()), weights.packed(0)?);
-                    cpu.split_matrix(out.block(own, written.clone()), block, |rows, columns, out| {
-                        windows.with_rows(cpu, rows.start / width..rows.end / width, |x| {
-                            ukernel::gemm(
-                                x,
-                                packed.columns(columns.clone()),
-                                &tail.block(rows, columns),
-                                out,
-                            );
-                            Ok(())
-                        })
-                    })?;
-                }
+        let cpu = context.cpu();
+        let input = inputs[0];
+        self.kernel.epilogue.apply_to(inputs, &self.geometry.dims(), &mut outputs[0], |epilogue, out| {
+            let out = MatrixMut::new(out, self.geometry.channels);
+            if self.is_pointwise {
+                let pixels = Matrix::new(input.data()?, input.dims()[3]);
+                product::multiply_divided(cpu, &self.division, pixels, &self.kernel.weights, epilogue, out)
+            } else {
+                self.multiply_windows(cpu, input, epilogue, out)
             }
-            Ok(())
         })
     }
 }
 
-/// For one group only.
-impl ByLines for DenseConv {
-    fn finish(&self) -> &PreparedEpilogue {
-        &self.finish
-    }
-
-    fn lines(
+impl DenseLaunch {
+    fn multiply_windows(
         &self,
         cpu: &CpuContext,
-        band: Band,
-        geometry: &Geometry,
-        lines: Range<usize>,
-        tail: &EpilogueArgs,
-        out: &mut [f32],
+        input: &DenseTensor,
+        epilogue: &EpilogueArgs,
+        out: MatrixMut,
     ) -> Result<()> {
-        let ([_, _, per_line, channels], image, weights) =
-            (geometry.dims, band.image, self.groups[0].packed(0)?);
-        Windows { image, channels: 0..image.channels, sweeps: band.shift(geometry.sweeps), per_line }
-            .with_rows(cpu, lines, |x| {
-                ukernel::gemm(x, weights, tail, MatrixMut::new(out, channels));
-                Ok(())
-            })
+        let geometry = &self.geometry;
+        let image_at = images(input.data()?, input.dims());
+        self.division.run(cpu, out, |block, out| {
+            let group = block.columns.section;
+            let windows = Windows {
+                image: image_at(block.rows.section),
+                channels: group * self.group_inputs..(group + 1) * self.group_inputs,
+                down: geometry.down,
+                across: geometry.across,
+                per_row: geometry.width,
+            };
+            let weights = self.kernel.weights.packed(group)?.columns(block.columns.local);
+            let epilogue = epilogue.block(block.rows.global, block.columns.global);
+            windows.multiply(cpu, geometry.rows_of(&block.rows.local), weights, &epilogue, out)
+        })
+    }
+}
+
+/// A stack uses this only for a convolution of one group.
+impl RowKernel for DenseConv {
+    fn epilogue(&self) -> &PreparedEpilogue {
+        &self.epilogue
+    }
+
+    fn compute_rows(&self, cpu: &CpuContext, request: RowRequest, out: &mut [f32]) -> Result<()> {
+        let RowRequest { source, geometry, rows, epilogue } = request;
+        let windows = Windows {
+            image: source.image,
+            channels: 0..source.image.channels,
+            down: source.adapt(geometry.down),
+            across: geometry.across,
+            per_row: geometry.width,
+        };
+        windows.multiply(cpu, rows, self.weights.packed(0)?, epilogue, MatrixMut::new(out, geometry.channels))
     }
 }

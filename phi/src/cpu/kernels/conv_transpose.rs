@@ -1,72 +1,100 @@
 //! Transposed convolution as a dense one.
 //!
-//! With stride `s`, each cell of `s x s` result pixels is an ordinary convolution of the image, with one
-//! set of output channels per pixel of the cell. A band of cells is computed and then spread out.
+//! With stride `s`, the result is a grid of cells of `s x s` pixels. The grid is an ordinary convolution of the
+//! input, with one set of output channels for each pixel of a cell. A few rows of cells are computed at a time,
+//! and their pixels are then copied to their places in the result.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ukernel::{Arithmetic, EpilogueArgs, MatrixMut, Packing, Source};
 
-use super::F32;
-use super::dims4;
-use super::lines::{self, Band, ByLines, Geometry};
-use super::product::{PreparedEpilogue, with_repeated_bias};
+use super::division::pieces;
+use super::epilogue::{PreparedEpilogue, with_repeated_bias};
+use super::geometry::Geometry;
+use super::rows::{RowKernel, RowLaunch, RowRequest};
 use super::strip::Windows;
-use super::weights::Weights;
-use crate::cpu::{CpuContext, MOVE_COST};
+use super::weights::{Weights, constant_filter};
+use super::{F32, dims4};
+use crate::cpu::{CpuContext, Isa};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, WindowAxis};
-use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
+use crate::{DType, DenseTensor, Layout, Result};
 
 register!(TransposedConv, "gemm", F32, layout(Layout::Nhwc));
 
-/// The result elements in a band: few enough to stay in the cache until they are spread out.
-const BAND: usize = 32 << 10;
+/// The elements of the cells that are computed together: few enough to stay in the cache until they are copied.
+const BAND_LEN: usize = 32 << 10;
 
 pub(super) struct TransposedConv {
     op: Conv2dTranspose,
+    /// The dense filter, as [`dense_filter`] lays it out.
     weights: Weights,
-    /// The size of the dense filter.
-    taps: [usize; 2],
-    finish: PreparedEpilogue,
+    epilogue: PreparedEpilogue,
 }
 
 impl Prepare for TransposedConv {
     type Op = Conv2dTranspose;
 
-    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
+    fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
+        let [_, _, height, width] = dims4(constant_filter(context)?.dims());
         require(op.groups == 1 && op.window.dilation == [1, 1], "it is grouped or dilated")?;
-        let ([inputs, outputs, height, width], stride) =
-            (dims4(filter.dims()), op.window.stride.map(|s| s as usize));
-        require(
-            (1..=height).contains(&stride[0]) && (1..=width).contains(&stride[1]),
-            "the stride skips pixels",
-        )?;
-        let taps = [height.div_ceil(stride[0]), width.div_ceil(stride[1])];
-        let (depth, columns) = (taps[0] * taps[1] * inputs, stride[0] * stride[1] * outputs);
+        let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
+        let covers_all_pixels = (1..=height).contains(&stride_y) && (1..=width).contains(&stride_x);
+        require(covers_all_pixels, "the stride skips pixels")?;
+        PreparedEpilogue::supports(op.epilogue)
+    }
 
-        let mut dense = DenseTensor::zeros(DType::F32, &[depth, columns])?;
-        let matrix = dense.data_mut::<f32>()?;
-        for (index, &weight) in filter.data::<f32>()?.iter().enumerate() {
-            let (pair, y, x) = (index / (height * width), index / width % height, index % width);
-            let tap = (taps[0] - 1 - y / stride[0]) * taps[1] + taps[1] - 1 - x / stride[1];
-            let phase = y % stride[0] * stride[1] + x % stride[1];
-            matrix[(tap * inputs + pair / outputs) * columns + phase * outputs + pair % outputs] = weight;
-        }
-        let weights = Weights::pack(
-            Packing::for_gemm(context.device.cpu().isa(), depth, columns),
-            matrix,
-            [columns, 1],
-        )?;
-        Ok(Self { op: op.clone(), weights, taps, finish: PreparedEpilogue::new(op.epilogue)? })
+    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
+        let dense = dense_filter(op, constant_filter(context)?)?;
+        let depth = dense.dims()[0];
+        let columns = dense.dims()[1];
+        let packing = Packing::for_gemm(context.device.cpu().isa(), depth, columns);
+        let weights = Weights::pack(packing, dense.data()?, [columns, 1])?;
+        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
+/// Builds the filter of the convolution that gives the cells, as a matrix.
+///
+/// Its rows are ordered by tap and then by input channel. Its columns are ordered by pixel of a cell and then by
+/// output channel.
+fn dense_filter(op: &Conv2dTranspose, filter: &DenseTensor) -> Result<DenseTensor> {
+    let [inputs, outputs, height, width] = dims4(filter.dims());
+    let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
+    let taps_y = height.div_ceil(stride_y);
+    let taps_x = width.div_ceil(stride_x);
+    let columns = stride_y * stride_x * outputs;
+
+    let mut dense = DenseTensor::zeros(DType::F32, &[taps_y * taps_x * inputs, columns])?;
+    let matrix = dense.data_mut::<f32>()?;
+    for (channel_pair, weights) in filter.data::<f32>()?.chunks_exact(height * width).enumerate() {
+        let input = channel_pair / outputs;
+        let output = channel_pair % outputs;
+        for (index, &weight) in weights.iter().enumerate() {
+            let y = index / width;
+            let x = index % width;
+            // The weight carries an input pixel `y / stride_y` cells down. Seen from the cell that pixel lies
+            // above, so the taps are mirrored. The remainder picks the pixel within the cell.
+            let tap = (taps_y - 1 - y / stride_y) * taps_x + (taps_x - 1 - x / stride_x);
+            let cell_pixel = y % stride_y * stride_x + x % stride_x;
+            matrix[(tap * inputs + input) * columns + cell_pixel * outputs + output] = weight;
+        }
+    }
+    Ok(dense)
+}
+
+/// The window of the dense filter along one axis. It is padded so that it gives every cell that a pixel reaches.
+fn dense_axis(transposed: WindowAxis) -> WindowAxis {
+    let taps = transposed.taps.div_ceil(transposed.stride);
+    WindowAxis { input: transposed.input, taps, stride: 1, dilation: 1, before: taps - 1, after: taps - 1 }
+}
+
 impl Kernel for TransposedConv {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let geometry = Geometry::of_transposed(&self.op, context.inputs)?;
+        let [depth, _] = self.weights.packing.size();
+        Ok(Arc::new(RowLaunch::new(self, context, geometry, depth)))
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
@@ -74,118 +102,116 @@ impl Kernel for TransposedConv {
     }
 }
 
-impl Launch for TransposedConv {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let (geometry, work) =
-            (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
-        lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
-    }
-}
-
-impl ByLines for TransposedConv {
-    fn finish(&self) -> &PreparedEpilogue {
-        &self.finish
+impl RowKernel for TransposedConv {
+    fn epilogue(&self) -> &PreparedEpilogue {
+        &self.epilogue
     }
 
-    fn lines(
-        &self,
-        cpu: &CpuContext,
-        band: Band,
-        geometry: &Geometry,
-        lines: Range<usize>,
-        tail: &EpilogueArgs,
-        out: &mut [f32],
-    ) -> Result<()> {
-        let ([down, across], [_, _, width, channels], image) = (geometry.sweeps, geometry.dims, band.image);
-        let cells = Cells {
-            down,
-            across,
-            per_line: (across.before + width).div_ceil(across.stride),
-            width,
-            channels,
-        };
-        let sweeps = [(down.input, self.taps[0]), (across.input, self.taps[1])].map(|(input, taps)| {
-            WindowAxis { input, taps, stride: 1, dilation: 1, before: taps - 1, after: taps - 1 }
-        });
+    fn compute_rows(&self, cpu: &CpuContext, request: RowRequest, out: &mut [f32]) -> Result<()> {
+        let RowRequest { source, geometry, rows, epilogue } = request;
+        let grid = CellGrid::new(geometry);
         let windows = Windows {
-            image,
-            channels: 0..image.channels,
-            sweeps: band.shift(sweeps),
-            per_line: cells.per_line,
+            image: source.image,
+            channels: 0..source.image.channels,
+            down: source.adapt(dense_axis(geometry.down)),
+            across: dense_axis(geometry.across),
+            per_row: grid.cells_per_row,
         };
-        let [_, columns] = self.weights.packing.size();
-        let step = (BAND / (cells.per_line * columns)).max(1) * down.stride;
-        with_repeated_bias(cpu, tail.bias, columns, |bias| {
-            for (index, out) in out.chunks_mut(step * width * channels).enumerate() {
-                let (first, pixels) = (lines.start + index * step, index * step * width);
-                let lines = cells.lines_for(first..first + out.len() / (width * channels));
-                cpu.with_scratch(lines.len() * cells.per_line * columns, |sums| {
-                    windows.with_rows(cpu, lines, |rows| {
-                        let tail = EpilogueArgs { bias, ..EpilogueArgs::default() };
-                        ukernel::gemm(rows, self.weights.packed(0)?, &tail, MatrixMut::new(sums, columns));
-                        Ok(())
-                    })?;
-                    cells.spread(sums, first, out);
+        let weights = self.weights.packed(0)?;
+        let band_rows = (BAND_LEN / grid.row_len()).max(1) * geometry.down.stride;
+        let bands = pieces(rows.clone(), band_rows).zip(out.chunks_mut(band_rows * geometry.row_len()));
+
+        with_repeated_bias(cpu, epilogue.bias, grid.cell_len, |bias| {
+            let bias_only = EpilogueArgs { bias, ..EpilogueArgs::default() };
+            for (band, out) in bands {
+                let cell_rows = grid.rows_that_hold(&band);
+                cpu.with_scratch(cell_rows.len() * grid.row_len(), |cells| {
+                    windows.multiply(
+                        cpu,
+                        cell_rows,
+                        weights,
+                        &bias_only,
+                        MatrixMut::new(cells, grid.cell_len),
+                    )?;
+                    grid.copy_pixels(cells, band.start, out);
                     Ok(())
                 })?;
-                if let Some(residual) =
-                    tail.block(pixels..pixels + out.len() / channels, 0..channels).residual
-                {
-                    let sources = [Source::Output, Source::Strided(residual.as_slice(), [0, 1])];
-                    ukernel::binary(cpu.isa(), Arithmetic::Add, sources, out.len(), out);
-                }
-                ukernel::map(cpu.isa(), tail.activation, tail.affine, None, out);
+                let first_pixel = (band.start - rows.start) * geometry.width;
+                let pixels = first_pixel..first_pixel + band.len() * geometry.width;
+                apply_after_bias(cpu.isa(), &epilogue.block(pixels, 0..geometry.channels), out);
             }
             Ok(())
         })
     }
 }
 
-/// The grid of cells over a result, which the padding crops.
-struct Cells {
-    down: WindowAxis,
-    across: WindowAxis,
-    per_line: usize,
-    width: usize,
-    channels: usize,
+/// Applies the steps of an epilogue that follow the bias. They wait until the pixels are in their places.
+fn apply_after_bias(isa: Isa, epilogue: &EpilogueArgs, out: &mut [f32]) {
+    if let Some(residual) = epilogue.residual {
+        let sources = [Source::Output, Source::Strided(residual.as_slice(), [0, 1])];
+        ukernel::binary(isa, Arithmetic::Add, sources, out.len(), out);
+    }
+    ukernel::map(isa, epilogue.activation, epilogue.affine, None, out);
 }
 
-impl Cells {
-    fn lines_for(&self, pixel_lines: Range<usize>) -> Range<usize> {
-        let WindowAxis { before, stride, .. } = self.down;
-        (pixel_lines.start + before) / stride..(pixel_lines.end + before).div_ceil(stride)
+/// The grid of cells. The result is what remains of it once the padding is cropped off.
+struct CellGrid<'a> {
+    geometry: &'a Geometry,
+    cells_per_row: usize,
+    /// The elements in a cell.
+    cell_len: usize,
+}
+
+impl<'a> CellGrid<'a> {
+    fn new(geometry: &'a Geometry) -> Self {
+        let Geometry { down, across, width, channels, .. } = *geometry;
+        let cells_per_row = (across.before + width).div_ceil(across.stride);
+        Self { geometry, cells_per_row, cell_len: down.stride * across.stride * channels }
     }
 
-    /// Copies the pixels of the result lines from `first` on out of the cells that hold them.
-    fn spread(&self, cells: &[f32], first: usize, out: &mut [f32]) {
-        let run = self.across.stride * self.channels;
-        let cell_len = self.down.stride * run;
-        let cropped = self.across.before * self.channels;
-        for (y, line) in ((first + self.down.before) % self.down.stride..)
-            .zip(out.chunks_exact_mut(self.width * self.channels))
-        {
-            let start = y / self.down.stride * self.per_line * cell_len + y % self.down.stride * run;
-            let cells = &cells[start + cropped / run * cell_len..];
-            let (partial, rest) = line.split_at_mut(line.len().min(run - cropped % run));
-            partial.copy_from_slice(&cells[cropped % run..][..partial.len()]);
-            for (to, from) in rest.chunks_mut(run).zip(cells.chunks(cell_len).skip(1)) {
+    /// The elements in a row of cells.
+    fn row_len(&self) -> usize {
+        self.cells_per_row * self.cell_len
+    }
+
+    /// The rows of cells that hold these image rows of the result.
+    fn rows_that_hold(&self, rows: &Range<usize>) -> Range<usize> {
+        let WindowAxis { before, stride, .. } = self.geometry.down;
+        (rows.start + before) / stride..(rows.end + before).div_ceil(stride)
+    }
+
+    /// Fills `out`, the image rows from `first_row` on, from the rows of cells that hold them.
+    fn copy_pixels(&self, cells: &[f32], first_row: usize, out: &mut [f32]) {
+        let Geometry { down, across, channels, .. } = *self.geometry;
+        // An image row takes one run of elements from each cell that it crosses.
+        let run_len = across.stride * channels;
+        // The left padding crops off some whole cells, and the start of the next one's run.
+        let cropped_cells = across.before / across.stride;
+        let cropped_len = across.before % across.stride * channels;
+        // `y` counts image rows from the top of the first row of cells.
+        let first_y = (first_row + down.before) % down.stride;
+
+        for (y, row) in (first_y..).zip(out.chunks_exact_mut(self.geometry.row_len())) {
+            let first_cell = y / down.stride * self.cells_per_row + cropped_cells;
+            let runs = &cells[first_cell * self.cell_len + y % down.stride * run_len..];
+            let (first_run, other_runs) = row.split_at_mut(row.len().min(run_len - cropped_len));
+            first_run.copy_from_slice(&runs[cropped_len..][..first_run.len()]);
+            for (to, from) in other_runs.chunks_mut(run_len).zip(runs.chunks(self.cell_len).skip(1)) {
                 copy_short(to, from);
             }
         }
     }
 }
 
-/// Fills `to` from the start of `from`. A call to `memcpy` would cost more than a few elements do.
+/// Fills `to` from the start of `from`. A call to `memcpy` would cost more than one or two elements do.
 #[inline]
 fn copy_short(to: &mut [f32], from: &[f32]) {
     match to {
-        [a] => *a = from[0],
-        [a, b] => (*a, *b) = (from[0], from[1]),
+        [only] => *only = from[0],
+        [first, second] => {
+            *first = from[0];
+            *second = from[1];
+        }
         _ => to.copy_from_slice(&from[..to.len()]),
     }
 }

@@ -1,44 +1,52 @@
 //! Convolution with one filter per channel.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{EpilogueArgs, Packing};
+use ukernel::Packing;
 
-use super::F32;
-use super::dims4;
-use super::lines::{self, Band, ByLines, Geometry};
-use super::product::PreparedEpilogue;
-use super::weights::Weights;
-use crate::cpu::{CpuContext, MOVE_COST};
+use super::epilogue::PreparedEpilogue;
+use super::geometry::Geometry;
+use super::rows::{RowKernel, RowLaunch, RowRequest};
+use super::weights::{Weights, constant_filter};
+use super::{F32, dims4};
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
-use crate::{DenseTensor, DeviceContext, Layout, Result};
+use crate::{Layout, Result};
 
 register!(Depthwise, "depthwise", F32, layout(Layout::Nhwc), rank(2));
 
 pub(super) struct Depthwise {
     op: Conv2d,
+    /// A matrix with a row for each tap and a column for each channel.
     weights: Weights,
-    finish: PreparedEpilogue,
+    epilogue: PreparedEpilogue,
 }
 
 impl Prepare for Depthwise {
     type Op = Conv2d;
 
+    fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
+        let [outputs, group_inputs, _, _] = dims4(constant_filter(context)?.dims());
+        require(group_inputs == 1 && outputs == op.groups, "it mixes channels")?;
+        PreparedEpilogue::supports(op.epilogue)
+    }
+
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = context.constant(1).ok_or("the filter is computed at run time")?;
-        let [outputs, inputs, height, width] = dims4(filter.dims());
-        require(inputs == 1 && outputs == op.groups, "it mixes channels")?;
-        let packing = Packing::for_depthwise(context.device.cpu().isa(), height * width, outputs);
-        let weights = Weights::pack(packing, filter.data()?, [1, height * width])?;
-        Ok(Self { op: op.clone(), weights, finish: PreparedEpilogue::new(op.epilogue)? })
+        let filter = constant_filter(context)?;
+        let [channels, _, height, width] = dims4(filter.dims());
+        let taps = height * width;
+        let packing = Packing::for_depthwise(context.device.cpu().isa(), taps, channels);
+        let weights = Weights::pack(packing, filter.data()?, [1, taps])?;
+        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
 impl Kernel for Depthwise {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let geometry = Geometry::of_conv(&self.op, context.inputs)?;
+        let [taps, _] = self.weights.packing.size();
+        Ok(Arc::new(RowLaunch::new(self, context, geometry, taps)))
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
@@ -46,40 +54,22 @@ impl Kernel for Depthwise {
     }
 }
 
-impl Launch for Depthwise {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let work = self.weights.packing.size()[0] + MOVE_COST;
-        lines::run(self, context.cpu(), &Geometry::of_conv(&self.op, inputs)?, work, inputs, &mut outputs[0])
-    }
-}
-
-impl ByLines for Depthwise {
-    fn finish(&self) -> &PreparedEpilogue {
-        &self.finish
+impl RowKernel for Depthwise {
+    fn epilogue(&self) -> &PreparedEpilogue {
+        &self.epilogue
     }
 
-    fn lines(
-        &self,
-        _: &CpuContext,
-        band: Band,
-        geometry: &Geometry,
-        lines: Range<usize>,
-        tail: &EpilogueArgs,
-        out: &mut [f32],
-    ) -> Result<()> {
-        let sweeps = band.shift(geometry.sweeps);
+    fn compute_rows(&self, _: &CpuContext, request: RowRequest, out: &mut [f32]) -> Result<()> {
+        let RowRequest { source, geometry, rows, epilogue } = request;
+        let down = source.adapt(geometry.down);
+        let across = geometry.across;
         let window = ukernel::Window {
-            size: sweeps.map(|sweep| sweep.taps),
-            stride: sweeps.map(|sweep| sweep.stride),
-            dilation: sweeps.map(|sweep| sweep.dilation),
-            padding: sweeps.map(|sweep| sweep.before),
+            size: [down.taps, across.taps],
+            stride: [down.stride, across.stride],
+            dilation: [down.dilation, across.dilation],
+            padding: [down.before, across.before],
         };
-        ukernel::depthwise(band.image, &window, self.weights.packed(0)?, tail, lines, out);
+        ukernel::depthwise(source.image, &window, self.weights.packed(0)?, epilogue, rows, out);
         Ok(())
     }
 }

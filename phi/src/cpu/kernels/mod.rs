@@ -14,13 +14,16 @@ macro_rules! register {
 }
 
 mod attention;
+mod batched_matmul;
 mod conv;
 mod conv_transpose;
 mod depthwise;
+mod division;
 mod elementwise;
+mod epilogue;
+mod geometry;
 mod grid_sample;
 mod interpolate;
-mod lines;
 mod matmul;
 mod movement;
 mod normalize;
@@ -28,6 +31,7 @@ mod pool;
 mod product;
 mod pyramid;
 mod recurrent;
+mod rows;
 mod stack;
 mod strip;
 mod tiling;

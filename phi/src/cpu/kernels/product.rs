@@ -1,122 +1,134 @@
-//! What matmul and the convolutions share: the epilogue, and the division of a product.
+//! Products with packed weights on several threads, which matmul and the dense convolution share.
 
 use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
-use super::vector_form;
+use super::division::{Axis, Division, Parts};
 use super::weights::Weights;
+use crate::Result;
 use crate::cpu::{CpuContext, MOVE_COST};
-use crate::kernel::Decline;
-use crate::ops::Epilogue;
-use crate::{DType, DenseTensor, Result};
 
 /// The elements of the left operand that one task works on: a part of the second-level cache.
-const BLOCK: usize = 96 << 10;
-/// Each block of rows reads all the weights, so it should not have few rows.
+const BLOCK_LEN: usize = 96 << 10;
+/// Each block of rows reads all the weights, so it should have at least this many rows.
 const MIN_BLOCK_ROWS: usize = 192;
-
-/// Skipping zeros needs several panels at once.
+/// Skipping zeros needs several panels at once, so a block of columns should have at least this many.
 const MIN_BLOCK_PANELS: usize = 6;
 
-/// An epilogue that the micro-kernels can carry out.
-pub(super) struct PreparedEpilogue {
-    epilogue: Epilogue,
-    tail: EpilogueArgs<'static>,
-}
-
-impl PreparedEpilogue {
-    pub fn new(epilogue: Epilogue) -> Result<Self, Decline> {
-        let activation =
-            epilogue.activation.map(|op| vector_form(op).ok_or("the activation has no vector form"));
-        let activation = activation.transpose()?.unwrap_or_default();
-        let affine = epilogue.affine.map(|affine| [affine.scale as f32, affine.bias as f32]);
-        Ok(Self { epilogue, tail: EpilogueArgs { activation, affine, ..EpilogueArgs::default() } })
-    }
-
-    /// All but the residual. `bias` is the operand after the weights, if there is one.
-    pub fn tail<'a>(&self, bias: Option<&&'a DenseTensor>) -> Result<EpilogueArgs<'a>> {
-        Ok(EpilogueArgs {
-            bias: bias.filter(|_| self.epilogue.bias).map(|bias| bias.data()).transpose()?,
-            ..self.tail
-        })
-    }
-
-    /// Has `multiply` compute a product of extents `dims`, channels last, and finishes it into `out`.
-    pub fn around(
-        &self,
-        inputs: &[&DenseTensor],
-        dims: &[usize],
-        out: &mut DenseTensor,
-        multiply: impl FnOnce(&EpilogueArgs, &mut [f32]) -> Result<()>,
-    ) -> Result<()> {
-        let residual = self.epilogue.residual_in(inputs);
-        if residual.is_some_and(|residual| residual.dims() != dims) {
-            // A residual that broadcasts is too rare for a path in the micro-kernels.
-            let mut product = DenseTensor::zeros(DType::F32, dims)?;
-            multiply(&EpilogueArgs::default(), product.data_mut()?)?;
-            return self.epilogue.apply(product, dims.len() - 1, inputs, out);
-        }
-        let residual =
-            residual.map(DenseTensor::data).transpose()?.map(|data| Matrix::new(data, dims[dims.len() - 1]));
-        multiply(&EpilogueArgs { residual, ..self.tail(inputs.get(2))? }, out.data_mut()?)
-    }
-}
-
-/// Lends the bias of a product whose `columns` are the channels of several pixels.
-pub(super) fn with_repeated_bias(
-    cpu: &CpuContext,
-    bias: Option<&[f32]>,
-    columns: usize,
-    work: impl FnOnce(Option<&[f32]>) -> Result<()>,
-) -> Result<()> {
-    let Some(bias) = bias else { return work(None) };
-    cpu.with_scratch(columns, |repeated| {
-        repeated.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
-        work(Some(repeated))
-    })
-}
-
-/// The rows of a product, which come in lines that are not divided.
-pub(super) struct Lines {
-    pub count: usize,
-    pub rows_per_line: usize,
-    /// The elements of the left operand that each further line brings in.
+/// The size of a product, or of several that share their rows, as the groups of a convolution do.
+pub(super) struct ProductSize {
+    /// The rows of the result. If they are pixels, a unit is an image row.
+    pub rows: Axis,
+    /// The elements of one group's left operand that each further unit of rows brings into the cache.
     pub footprint: usize,
+    /// The layout of one group's weights.
+    pub packing: Packing,
+    pub groups: usize,
 }
 
-/// The rows and columns of one task. Threads share out the rows, which keeps them in one cache from layer to
-/// layer, unless there are too few to repay reading all of larger weights.
-pub(super) fn block_size(cpu: &CpuContext, lines: &Lines, packing: &Packing) -> [usize; 2] {
-    let [depth, columns] = packing.size();
-    let rows = lines.count * lines.rows_per_line;
-    let tasks = cpu.tasks_for((rows * columns).saturating_mul(depth + MOVE_COST));
-    let cached_lines = (BLOCK / lines.footprint).max(MIN_BLOCK_ROWS.div_ceil(lines.rows_per_line));
-    let mut down = lines.count.div_ceil(cached_lines);
-    let (panels, mut across) = (columns.div_ceil(packing.panel_width()), 1);
-    let has_larger_weights = depth * columns > lines.count * lines.footprint;
-    let rounds = rows / (MIN_BLOCK_ROWS / 2 * cpu.threads());
-    if down < tasks && has_larger_weights && rounds == 0 && panels >= cpu.threads() {
-        across =
-            tasks.div_ceil(down).min((panels / (MIN_BLOCK_PANELS * cpu.threads())).max(1) * cpu.threads());
-    } else if tasks > 1 {
-        let tasks = if has_larger_weights { tasks.min(rounds * cpu.threads()) } else { tasks };
-        down = down.max(tasks).next_multiple_of(cpu.threads());
+impl ProductSize {
+    /// The size of a plain product of `rows` rows.
+    pub fn of_matrix(rows: usize, packing: Packing) -> Self {
+        let [depth, _] = packing.size();
+        Self { rows: Axis::plain(rows), footprint: depth, packing, groups: 1 }
     }
-    [lines.count.div_ceil(down) * lines.rows_per_line, panels.div_ceil(across) * packing.panel_width()]
+
+    /// Divides the product into tasks.
+    ///
+    /// Threads share out the rows, which keeps those in one cache from layer to layer. If there are too few rows
+    /// to repay reading all of larger weights, threads share out the columns instead.
+    pub fn divide(&self, cpu: &CpuContext) -> Division {
+        let [depth, group_columns] = self.packing.size();
+        let columns =
+            Axis { sections: self.groups, section_len: group_columns, unit_len: self.packing.panel_width() };
+        let threads = cpu.threads();
+        let tasks = cpu.tasks_for((self.rows.len() * columns.len()).saturating_mul(depth + MOVE_COST));
+        let busy_threads = threads.min(tasks);
+
+        // Each thread reads all the weights but only its share of the rows, so more threads make weights matter more.
+        let has_larger_weights =
+            depth * group_columns * threads.div_ceil(2) > self.rows.units() * self.footprint;
+        // The blocks that each thread gets if they have half the usual minimum of rows.
+        let blocks_per_thread = self.rows.len() / (MIN_BLOCK_ROWS / 2 * threads);
+
+        let mut parts = Parts { down: self.parts_that_fit_the_cache(tasks), across: 1 };
+        if parts.down < tasks && has_larger_weights && blocks_per_thread == 0 {
+            let panels = columns.units();
+            let wide_blocks = (panels / (MIN_BLOCK_PANELS * threads)).max(1) * threads;
+            parts.across = tasks.div_ceil(parts.down).min(wide_blocks).min(panels);
+            parts.down = parts.down.max(busy_threads.div_ceil(parts.across));
+        } else if tasks > 1 {
+            let row_tasks = if has_larger_weights { tasks.min(blocks_per_thread * threads) } else { tasks };
+            parts.down = parts.down.max(row_tasks).next_multiple_of(busy_threads);
+        }
+        Division::new(cpu, self.rows, columns, parts)
+    }
+
+    /// The parts that the rows need for each block of the left operand to stay in the cache.
+    fn parts_that_fit_the_cache(&self, tasks: usize) -> usize {
+        let cached_units = (BLOCK_LEN / self.footprint).max(MIN_BLOCK_ROWS.div_ceil(self.rows.unit_len));
+        let parts_per_image = self.rows.units_per_section().div_ceil(cached_units);
+        if parts_per_image > 1 {
+            return self.rows.sections * parts_per_image;
+        }
+        // Each image is a block anyway, so a task may take several.
+        self.rows.sections.min(tasks)
+    }
 }
 
-/// `out = tail(x * weights)`, on all threads.
+/// Computes `out = epilogue(x * weights)` on all threads.
 pub(super) fn multiply(
     cpu: &CpuContext,
     x: Matrix,
     weights: &Weights,
-    tail: &EpilogueArgs,
+    epilogue: &EpilogueArgs,
     out: MatrixMut,
 ) -> Result<()> {
-    let ([depth, _], packed) = (weights.packing.size(), weights.packed(0)?);
-    let lines = Lines { count: out.size()[0], rows_per_line: 1, footprint: depth };
-    cpu.split_matrix(out, block_size(cpu, &lines, &weights.packing), |rows, columns, out| {
-        let tail = tail.block(rows.clone(), columns.clone());
-        ukernel::gemm(x.block(rows, 0..depth).into(), packed.columns(columns), &tail, out);
+    let [rows, _] = out.size();
+    let division = ProductSize::of_matrix(rows, weights.packing).divide(cpu);
+    multiply_divided(cpu, &division, x, weights, epilogue, out)
+}
+
+/// Like [`multiply`], with a division that was made beforehand. Each group has its own columns of `x` and `out`.
+pub(super) fn multiply_divided(
+    cpu: &CpuContext,
+    division: &Division,
+    x: Matrix,
+    weights: &Weights,
+    epilogue: &EpilogueArgs,
+    out: MatrixMut,
+) -> Result<()> {
+    let [depth, _] = weights.packing.size();
+    division.run(cpu, out, |block, out| {
+        let group = block.columns.section;
+        let x = x.block(block.rows.global.clone(), group * depth..(group + 1) * depth);
+        let weights = weights.packed(group)?.columns(block.columns.local);
+        ukernel::gemm(x.into(), weights, &epilogue.block(block.rows.global, block.columns.global), out);
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::Isa;
+
+    #[test]
+    fn small_images_with_large_weights_occupy_many_threads() {
+        for isa in Isa::available() {
+            let classifier = ProductSize::of_matrix(8, Packing::for_gemm(isa, 2048, 1000));
+            let pointwise = ProductSize::of_matrix(8 * 7 * 7, Packing::for_gemm(isa, 2048, 512));
+            let three_by_three = ProductSize {
+                rows: Axis { sections: 8, section_len: 7 * 7, unit_len: 7 },
+                footprint: 7 * 512,
+                packing: Packing::for_gemm(isa, 9 * 512, 512),
+                groups: 1,
+            };
+            for size in [classifier, pointwise, three_by_three] {
+                for threads in [3, 16, 64] {
+                    let tasks = size.divide(&CpuContext::new(isa, threads)).tasks();
+                    assert!(tasks >= threads, "{tasks} tasks for {threads} threads on {isa}");
+                }
+            }
+        }
+    }
 }

@@ -1,201 +1,302 @@
-//! Convolutions that feed each other, a few lines at a time, so that the images between them stay in the cache.
+//! Convolutions that feed each other, a few image rows at a time, so that the images between them stay in the cache.
 //!
-//! Each layer but the last keeps a rolling band of its result. Lines that the next step still needs move to the
-//! top of the band, so only the seams between tasks are computed twice.
+//! A task makes its rows of the result in steps. Each layer but the last keeps a rolling band of its own result,
+//! which has the rows that the next layer needs for the current step. Rows that the following step still needs move
+//! to the top of the band, so only the seams between tasks are computed twice.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{EpilogueArgs, Image};
+use ukernel::{EpilogueArgs, Image, MatrixMut};
 
 use super::F32;
 use super::conv::DenseConv;
 use super::conv_transpose::TransposedConv;
 use super::depthwise::Depthwise;
-use super::lines::{Band, ByLines, Geometry};
+use super::division::{Division, pieces};
+use super::geometry::Geometry;
+use super::rows::{Band, RowKernel, RowRequest};
 use super::strip::images;
 use super::tiling::Tiling;
-use super::{dims4, units};
 use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
-use crate::ops::{ConvStack, Layer};
+use crate::ops::{ConvStack, Layer, Op};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
 
 register!(Strips, "strips", F32, layout(Layout::Nhwc));
 
-/// The elements in all bands together. Only two are in use at a time, and short steps move more lines up.
-const BANDS: usize = 384 << 10;
-/// With fewer lines in a task, its seams cost more than an uneven share would.
-const MIN_TASK_LINES: usize = 24;
+/// The most elements in all bands together. Only two are in use at a time, and short steps move more rows up.
+const MAX_BANDS_LEN: usize = 384 << 10;
+/// With fewer rows in a task, its seams cost more than an uneven share would.
+const MIN_TASK_ROWS: usize = 24;
 
 struct Strips {
     op: ConvStack,
-    kernels: Vec<Box<dyn ByLines>>,
+    /// The kernel of each layer.
+    kernels: Vec<Box<dyn RowKernel>>,
 }
 
 impl Prepare for Strips {
     type Op = ConvStack;
 
-    fn prepare(op: &ConvStack, context: &PrepareContext) -> Result<Self, Decline> {
+    fn supports(op: &ConvStack, context: &PrepareContext) -> Result<(), Decline> {
         let (_, inner) = op.0.split_last().ok_or("it has no layers")?;
         require(inner.iter().all(|layer| !layer.epilogue().residual), "an inner layer has a residual")?;
-        let image = Fact::new(DType::F32, [None; 4]);
-        let kernels = op.layers().map(|(layer, own)| {
-            let context = PrepareContext {
-                inputs: &ConvStack::operands(&image, &context.inputs[own]),
-                device: context.device,
-            };
-            match layer {
-                Layer::Conv(op) if op.groups > 1 => boxed::<Depthwise>(op, &context),
-                Layer::Conv(op) => boxed::<DenseConv>(op, &context),
-                Layer::Transposed(op) => {
-                    boxed::<Tiling>(op, &context).or_else(|_| boxed::<TransposedConv>(op, &context))
-                }
-            }
-        });
-        Ok(Self { op: op.clone(), kernels: kernels.collect::<Result<_, _>>()? })
+        map_layers(op, context, supports_layer)?;
+        Ok(())
+    }
+
+    fn prepare(op: &ConvStack, context: &PrepareContext) -> Result<Self, Decline> {
+        Ok(Self { op: op.clone(), kernels: map_layers(op, context, prepare_layer)? })
     }
 }
 
-fn boxed<K: Prepare + ByLines>(op: &K::Op, context: &PrepareContext) -> Result<Box<dyn ByLines>, Decline> {
-    Ok(Box::new(K::prepare(op, context)?))
+/// Calls `visit` for each layer, with the context that it would have as an operator of its own.
+fn map_layers<T>(
+    op: &ConvStack,
+    context: &PrepareContext,
+    visit: fn(&Layer, &PrepareContext) -> Result<T, Decline>,
+) -> Result<Vec<T>, Decline> {
+    let image = Fact::new(DType::F32, [None; 4]);
+    let mut results = Vec::new();
+    for (layer, own_operands) in op.layers() {
+        let inputs = ConvStack::operands(&image, &context.inputs[own_operands]);
+        results.push(visit(layer, &PrepareContext { inputs: &inputs, ..*context })?);
+    }
+    Ok(results)
+}
+
+fn supports_layer(layer: &Layer, context: &PrepareContext) -> Result<(), Decline> {
+    match layer {
+        Layer::Conv(op) if op.groups > 1 => Depthwise::supports(op, context),
+        Layer::Conv(op) => DenseConv::supports(op, context),
+        Layer::Transposed(op) if Tiling::supports(op, context).is_ok() => Ok(()),
+        Layer::Transposed(op) => TransposedConv::supports(op, context),
+    }
+}
+
+fn prepare_layer(layer: &Layer, context: &PrepareContext) -> Result<Box<dyn RowKernel>, Decline> {
+    Ok(match layer {
+        Layer::Conv(op) if op.groups > 1 => Box::new(Depthwise::prepare(op, context)?),
+        Layer::Conv(op) => Box::new(DenseConv::prepare(op, context)?),
+        Layer::Transposed(op) if Tiling::supports(op, context).is_ok() => {
+            Box::new(Tiling::prepare(op, context)?)
+        }
+        Layer::Transposed(op) => Box::new(TransposedConv::prepare(op, context)?),
+    })
 }
 
 impl Kernel for Strips {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let mut geometries = Vec::new();
+        let mut image = context.inputs[0].without_data();
+        for (layer, own_operands) in self.op.layers() {
+            let geometry =
+                Geometry::of_layer(layer, &ConvStack::operands(&image, &context.inputs[own_operands]))?;
+            image = DenseTensor::shape_only(DType::F32, &geometry.dims())?;
+            geometries.push(geometry);
+        }
+        let step_rows = choose_step_rows(&geometries);
+        let band_lens = band_lens(&geometries, step_rows);
+
+        let result = &geometries[geometries.len() - 1];
+        let max_tasks = result.batch.max(result.batch * result.height / MIN_TASK_ROWS);
+        let cpu = context.device.cpu().with_tasks_up_to(max_tasks);
+        let work = self.op.multiply_adds(context.inputs) as usize + MOVE_COST * geometries.len();
+        let division = Division::by_rows(&cpu, result.pixel_axis(1), result.channels, work);
+        Ok(Arc::new(StripsLaunch { kernel: self, geometries, step_rows, band_lens, division }))
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
-        self.op.layers().any(|(_, own)| own.start == operand)
+        self.op.layers().any(|(_, own_operands)| own_operands.start == operand)
     }
 }
 
-impl Launch for Strips {
+/// Chooses how many rows of the result make a step: as many as leave the bands in the cache.
+fn choose_step_rows(geometries: &[Geometry]) -> usize {
+    let height = geometries[geometries.len() - 1].height;
+    // Transposed convolutions make several rows from one, and those stay in one step.
+    let upscaling = geometries.iter().map(Geometry::upscaling).fold(1, usize::saturating_mul);
+    let mut step_rows = upscaling.min(height);
+    while step_rows < height && band_lens(geometries, 2 * step_rows).iter().sum::<usize>() <= MAX_BANDS_LEN {
+        step_rows *= 2;
+    }
+    step_rows
+}
+
+/// The elements in the band of each layer but the last, if the result is made `step_rows` rows at a time.
+fn band_lens(geometries: &[Geometry], step_rows: usize) -> Vec<usize> {
+    let mut lens = vec![0; geometries.len() - 1];
+    let mut rows = step_rows;
+    for layer in (0..lens.len()).rev() {
+        rows = geometries[layer + 1].max_source_rows(rows);
+        lens[layer] = rows * geometries[layer].row_len();
+    }
+    lens
+}
+
+/// A [`Strips`] for images of one size.
+struct StripsLaunch {
+    kernel: Arc<Strips>,
+    /// The geometry of each layer.
+    geometries: Vec<Geometry>,
+    /// The rows of the result in a step.
+    step_rows: usize,
+    /// The elements in the band of each layer but the last.
+    band_lens: Vec<usize>,
+    division: Division,
+}
+
+impl Launch for StripsLaunch {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (mut stages, mut image, mut last_operands) = (Vec::new(), inputs[0].without_data(), 0..0);
-        for ((layer, own), kernel) in self.op.layers().zip(&self.kernels) {
-            let operands = ConvStack::operands(&image, &inputs[own.clone()]);
-            let (geometry, tail) =
-                (Geometry::of(layer, &operands)?, kernel.finish().tail(inputs[own.clone()].get(1))?);
-            drop(operands);
-            (image, last_operands) = (DenseTensor::shape_only(DType::F32, &geometry.dims)?, own);
-            stages.push(Stage { kernel: &**kernel, geometry, tail });
-        }
-        let (cpu, step, last) = (context.cpu(), step_for(&stages), &stages[stages.len() - 1]);
-        let (source, [batch, height, width, channels]) =
-            (images(inputs[0].data()?, inputs[0].dims()), dims4(image.dims()));
-        let cpu = cpu.with_tasks_up_to(batch.max(batch * height / MIN_TASK_LINES));
-        let work = crate::Op::multiply_adds(&self.op, inputs) as usize + MOVE_COST * stages.len();
+        let cpu = context.cpu();
+        let stages = self.stages(inputs)?;
+        let last = &stages[stages.len() - 1];
+        let result = last.geometry;
+        let last_operands = ConvStack::operands(inputs[0], &inputs[last.own_operands.clone()]);
+        let image_at = images(inputs[0].data()?, inputs[0].dims());
 
-        let operands = ConvStack::operands(inputs[0], &inputs[last_operands]);
-        last.kernel.finish().around(&operands, image.dims(), &mut outputs[0], |tail, out| {
-            cpu.split_planes(out, [height, width * channels], work, |index, lines, out| {
-                cpu.with_scratch(band_lens(&stages, step).sum(), |mut scratch| {
-                    let lend =
-                        |len| Rolling { data: scratch.split_off_mut(..len).unwrap_or_default(), lines: 0..0 };
-                    let mut bands: Vec<_> = band_lens(&stages, step).map(lend).collect();
-                    for (first, out) in lines.step_by(step).zip(out.chunks_mut(step * width * channels)) {
-                        let (pixel, count) = ((index * height + first) * width, out.len() / channels);
-                        let ahead =
-                            [first + step, first + 2 * step].map(|end| sources_end(&stages, end.min(height)));
-                        let upcoming = units(
-                            source(index).data,
-                            ahead[0]..ahead[1],
-                            inputs[0].dims()[2] * inputs[0].dims()[3],
-                        );
-                        let tail = EpilogueArgs { upcoming, ..tail.block(pixel..pixel + count, 0..channels) };
-                        compute(
-                            &cpu,
-                            source(index),
-                            &stages,
-                            &mut bands,
-                            first..first + count / width,
-                            &tail,
-                            out,
-                        )?;
-                    }
-                    Ok(())
-                })
+        last.kernel.epilogue().apply_to(&last_operands, &result.dims(), &mut outputs[0], |epilogue, out| {
+            self.division.run(cpu, MatrixMut::new(out, result.channels), |block, out| {
+                let task = Task { cpu, launch: self, stages: &stages, input: image_at(block.rows.section) };
+                let epilogue = epilogue.block(block.rows.global, block.columns.global);
+                task.run(result.rows_of(&block.rows.local), &epilogue, out.into_slice())
             })
         })
     }
 }
 
+impl StripsLaunch {
+    /// Joins each layer with its operands in this call.
+    fn stages<'a>(&'a self, inputs: &[&'a DenseTensor]) -> Result<Vec<Stage<'a>>> {
+        let mut stages = Vec::with_capacity(self.geometries.len());
+        for (index, (_, own_operands)) in self.kernel.op.layers().enumerate() {
+            let kernel = &*self.kernel.kernels[index];
+            let operands = ConvStack::operands(inputs[0], &inputs[own_operands.clone()]);
+            let epilogue = kernel.epilogue().args_without_residual(&operands)?;
+            stages.push(Stage { kernel, geometry: &self.geometries[index], own_operands, epilogue });
+        }
+        Ok(stages)
+    }
+
+    /// How many rows of the stack's input the first `result_rows` rows of its result depend on.
+    fn input_rows_for(&self, result_rows: usize) -> usize {
+        let mut rows = result_rows;
+        for geometry in self.geometries.iter().rev() {
+            rows = geometry.source_rows(&(0..rows.max(1))).end;
+        }
+        rows
+    }
+}
+
+/// A layer during one call.
 struct Stage<'a> {
-    kernel: &'a dyn ByLines,
-    geometry: Geometry,
-    /// Without the residual.
-    tail: EpilogueArgs<'a>,
+    kernel: &'a dyn RowKernel,
+    geometry: &'a Geometry,
+    /// Which of the stack's operands are the layer's filter, bias and residual.
+    own_operands: Range<usize>,
+    /// The epilogue without a residual, which only the last layer can have.
+    epilogue: EpilogueArgs<'a>,
 }
 
-/// Some lines of a stage's result.
-struct Rolling<'a> {
+/// The latest rows of a layer's result.
+struct RollingBand<'a> {
     data: &'a mut [f32],
-    lines: Range<usize>,
+    /// The rows that `data` starts with.
+    rows: Range<usize>,
 }
 
-/// The elements of each band, from the last to the first, if the result is made `step` lines at a time.
-fn band_lens<'a>(stages: &'a [Stage], step: usize) -> impl Iterator<Item = usize> + 'a {
-    stages.windows(2).rev().scan(step, |lines, pair| {
-        *lines = pair[1].geometry.most_sources(*lines);
-        Some(*lines * pair[0].geometry.line_len())
-    })
-}
-
-/// As many lines as fit the cache. A transposed convolution makes several from one, and they stay together.
-fn step_for(stages: &[Stage]) -> usize {
-    let height = stages[stages.len() - 1].geometry.dims[1];
-    let mut step =
-        stages.iter().map(|stage| stage.geometry.growth()).fold(1, usize::saturating_mul).min(height);
-    while step < height && band_lens(stages, 2 * step).sum::<usize>() <= BANDS {
-        step *= 2;
+impl RollingBand<'_> {
+    /// Moves on to later rows. Those that it already has go to the top, and the rest are returned.
+    fn roll_to(&mut self, rows: Range<usize>, row_len: usize) -> Range<usize> {
+        let held = self.rows.len();
+        let kept = self.rows.end.saturating_sub(rows.start);
+        self.data.copy_within((held - kept) * row_len..held * row_len, 0);
+        self.rows = rows.clone();
+        rows.start + kept..rows.end
     }
-    step
 }
 
-/// How many lines of the image the first `lines` of the result depend on.
-fn sources_end(stages: &[Stage], lines: usize) -> usize {
-    stages.iter().rev().fold(lines, |lines, stage| stage.geometry.sources(&(0..lines.max(1))).end)
+/// One thread's work on one image.
+struct Task<'a> {
+    cpu: &'a CpuContext,
+    launch: &'a StripsLaunch,
+    stages: &'a [Stage<'a>],
+    input: Image<'a>,
 }
 
-/// Computes lines of the last stage, after rolling the bands before it on to what those need.
-fn compute(
-    cpu: &CpuContext,
-    source: Image,
-    stages: &[Stage],
-    bands: &mut [Rolling],
-    lines: Range<usize>,
-    tail: &EpilogueArgs,
-    out: &mut [f32],
-) -> Result<()> {
-    let (stage, earlier) = (&stages[stages.len() - 1], &stages[..stages.len() - 1]);
-    let (Some(feeder), Some((band, bands))) = (earlier.last(), bands.split_first_mut()) else {
-        return stage.kernel.lines(cpu, Band::whole(source), &stage.geometry, lines, tail, out);
-    };
-    let (needed, len) = (stage.geometry.sources(&lines), feeder.geometry.line_len());
-    let kept = band.lines.end.saturating_sub(needed.start);
-    band.data.copy_within((band.lines.len() - kept) * len..band.lines.len() * len, 0);
-    band.lines = needed.clone();
-    let data = &mut band.data[..needed.len() * len];
-    if kept < needed.len() {
-        compute(
-            cpu,
-            source,
-            earlier,
-            bands,
-            needed.start + kept..needed.end,
-            &feeder.tail,
-            &mut data[kept * len..],
-        )?;
+impl<'a> Task<'a> {
+    /// Computes some rows of the stack's result, step by step. `out` and the residual hold exactly those rows.
+    fn run(&self, rows: Range<usize>, epilogue: &EpilogueArgs, out: &mut [f32]) -> Result<()> {
+        let StripsLaunch { step_rows, ref band_lens, .. } = *self.launch;
+        let result = self.result();
+        self.cpu.with_scratch(band_lens.iter().sum(), |mut scratch| {
+            let mut bands = Vec::with_capacity(band_lens.len());
+            for &len in band_lens {
+                let (data, rest) = scratch.split_at_mut(len);
+                bands.push(RollingBand { data, rows: 0..0 });
+                scratch = rest;
+            }
+            for (step, out) in
+                pieces(rows.clone(), step_rows).zip(out.chunks_mut(step_rows * result.row_len()))
+            {
+                let first_pixel = (step.start - rows.start) * result.width;
+                let pixels = first_pixel..first_pixel + step.len() * result.width;
+                let upcoming = self.input_of_step_after(step.start);
+                let epilogue = EpilogueArgs { upcoming, ..epilogue.block(pixels, 0..result.channels) };
+                self.compute(&mut bands, step, &epilogue, out)?;
+            }
+            Ok(())
+        })
     }
-    let [_, _, width, channels] = feeder.geometry.dims;
-    let band =
-        Band { image: Image { data, height: needed.len(), width, channels }, first_line: needed.start };
-    stage.kernel.lines(cpu, band, &stage.geometry, lines, tail, out)
+
+    /// The geometry of the last layer.
+    fn result(&self) -> &Geometry {
+        self.stages[self.stages.len() - 1].geometry
+    }
+
+    /// The new rows of the input that the next step will read, so that this one can prefetch them.
+    fn input_of_step_after(&self, first_row: usize) -> &'a [f32] {
+        let step_rows = self.launch.step_rows;
+        let height = self.result().height;
+        let start = self.launch.input_rows_for(height.min(first_row + step_rows));
+        let end = self.launch.input_rows_for(height.min(first_row + 2 * step_rows));
+        let row_len = self.input.width * self.input.channels;
+        &self.input.data[start * row_len..end * row_len]
+    }
+
+    /// Computes rows of one layer, given the bands of all layers before it.
+    ///
+    /// It first rolls the last of those on to the rows that it needs, and fills it by calling itself.
+    fn compute(
+        &self,
+        bands: &mut [RollingBand],
+        rows: Range<usize>,
+        epilogue: &EpilogueArgs,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let Stage { kernel, geometry, .. } = self.stages[bands.len()];
+        let source = match bands.split_last_mut() {
+            None => Band::whole(self.input),
+            Some((band, earlier_bands)) => {
+                let previous = &self.stages[earlier_bands.len()];
+                let Geometry { width, channels, .. } = *previous.geometry;
+                let row_len = width * channels;
+                let needed = geometry.source_rows(&rows);
+                let missing = band.roll_to(needed.clone(), row_len);
+                let data = &mut band.data[..needed.len() * row_len];
+                if !missing.is_empty() {
+                    let unfilled = &mut data[(missing.start - needed.start) * row_len..];
+                    self.compute(earlier_bands, missing, &previous.epilogue, unfilled)?;
+                }
+                Band { image: Image { data, height: needed.len(), width, channels }, first_row: needed.start }
+            }
+        };
+        kernel.compute_rows(self.cpu, RowRequest { source, geometry, rows, epilogue }, out)
+    }
 }

@@ -1,10 +1,14 @@
-//! A band of an image as the left operand of a product.
+//! A strip of an image as the left operand of a product.
+//!
+//! Each window of a convolution is one matrix row. The micro-kernel reads it in segments, where it lies in the
+//! image, so no unfolded copy is made.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use ukernel::{Image, Rows};
+use ukernel::{EpilogueArgs, Image, MatrixMut, Packed, Rows};
 
+use super::dims4;
 use crate::Result;
 use crate::cpu::CpuContext;
 use crate::ops::WindowAxis;
@@ -13,80 +17,118 @@ use crate::ops::WindowAxis;
 pub(super) struct Windows<'a> {
     pub image: Image<'a>,
     pub channels: Range<usize>,
-    pub sweeps: [WindowAxis; 2],
-    /// The number of windows in a line.
-    pub per_line: usize,
+    pub down: WindowAxis,
+    pub across: WindowAxis,
+    /// The number of windows side by side, which is the width of the result.
+    pub per_row: usize,
+}
+
+/// Pixels that hold some windows whole, padding included.
+struct Strip<'a> {
+    /// The elements from the first window's first one on.
+    data: &'a [f32],
+    /// The distance between image rows, in pixels.
+    width: usize,
+    /// The distance between pixels, in elements.
+    pixel_stride: usize,
 }
 
 impl Windows<'_> {
-    /// Lends the windows of `lines` as rows, each ordered by filter row, filter column and channel.
+    /// Multiplies the windows of some image rows of the result by `weights`, giving a matrix row for each pixel.
     ///
-    /// They are read in place unless they reach into the padding. Then the band is first copied with its
-    /// border, which costs little beside the product and leaves it in the cache.
-    pub fn with_rows(
+    /// The weights' rows are ordered by filter row, filter column and channel. The windows are read in place
+    /// unless they reach into the padding. Then the strip is first copied with its border, which costs little
+    /// beside the product and leaves it in the cache.
+    pub fn multiply(
         &self,
         cpu: &CpuContext,
-        lines: Range<usize>,
-        work: impl FnOnce(Rows) -> Result<()>,
+        rows: Range<usize>,
+        weights: Packed,
+        epilogue: &EpilogueArgs,
+        out: MatrixMut,
     ) -> Result<()> {
-        let ([down, across], image) = (self.sweeps, self.image);
-        let top = lines.start * down.stride;
-        let height = (lines.len() - 1) * down.stride + down.span();
-        let width = (self.per_line - 1) * across.stride + across.span();
-        if top >= down.before
-            && top + height <= down.before + image.height
-            && across.before == 0
-            && width <= image.width
-        {
+        let Self { image, down, across, .. } = *self;
+        // The strip's place and size in the padded image.
+        let top = rows.start * down.stride;
+        let height = (rows.len() - 1) * down.stride + down.span();
+        let width = (self.per_row - 1) * across.stride + across.span();
+
+        let is_inside_vertically = top >= down.before && top + height <= down.before + image.height;
+        if is_inside_vertically && across.before == 0 && width <= image.width {
             let start = (top - down.before) * image.width * image.channels + self.channels.start;
-            return self.lend(&image.data[start..], image.width, image.channels, work);
+            let strip =
+                Strip { data: &image.data[start..], width: image.width, pixel_stride: image.channels };
+            return self.multiply_strip(strip, weights, epilogue, out);
         }
         let channels = self.channels.len();
-        cpu.with_scratch(height.saturating_mul(width).saturating_mul(channels), |band| {
-            for (y, line) in (top..).zip(band.chunks_exact_mut(width * channels)) {
-                self.copy_line(y.checked_sub(down.before).filter(|&y| y < image.height), line);
+        cpu.with_scratch(height.saturating_mul(width).saturating_mul(channels), |padded| {
+            for (padded_y, row) in (top..).zip(padded.chunks_exact_mut(width * channels)) {
+                match padded_y.checked_sub(down.before) {
+                    Some(y) if y < image.height => self.copy_row_with_border(y, row),
+                    _ => row.fill(0.0),
+                }
             }
-            self.lend(band, width, channels, work)
+            self.multiply_strip(Strip { data: padded, width, pixel_stride: channels }, weights, epilogue, out)
         })
     }
 
-    fn copy_line(&self, y: Option<usize>, line: &mut [f32]) {
-        let (image, channels) = (self.image, self.channels.len());
-        let Some(y) = y else { return line.fill(0.0) };
-        let (left, rest) = line.split_at_mut(line.len().min(self.sweeps[1].before * channels));
+    /// Fills `row` with the left padding, the chosen channels of image row `y`, and the right padding.
+    fn copy_row_with_border(&self, y: usize, row: &mut [f32]) {
+        let image = self.image;
+        let channels = self.channels.len();
+        let (left, rest) = row.split_at_mut(row.len().min(self.across.before * channels));
         let (middle, right) = rest.split_at_mut(rest.len().min(image.width * channels));
-        let source = &image.data[y * image.width * image.channels..];
         left.fill(0.0);
         right.fill(0.0);
+
+        let source = &image.data[y * image.width * image.channels..];
         if channels == image.channels {
-            return middle.copy_from_slice(&source[..middle.len()]);
+            middle.copy_from_slice(&source[..middle.len()]);
+            return;
         }
         for (to, from) in middle.chunks_exact_mut(channels).zip(source.chunks_exact(image.channels)) {
             to.copy_from_slice(&from[self.channels.clone()]);
         }
     }
 
-    /// `data` starts at the first window, and has lines of `width` pixels that are `pixel` elements apart.
-    fn lend(
+    fn multiply_strip(
         &self,
-        data: &[f32],
-        width: usize,
-        pixel: usize,
-        work: impl FnOnce(Rows) -> Result<()>,
+        strip: Strip,
+        weights: Packed,
+        epilogue: &EpilogueArgs,
+        out: MatrixMut,
     ) -> Result<()> {
-        let [down, across] = self.sweeps;
+        let Self { down, across, .. } = *self;
         // The taps of a filter row are one segment if their channels follow each other in memory.
-        let per_row = if across.dilation == 1 && pixel == self.channels.len() { 1 } else { across.taps };
-        let start = |i: usize| (i / per_row * down.dilation * width + i % per_row * across.dilation) * pixel;
-        let segments: SmallVec<[usize; 32]> = (0..down.taps * per_row).map(start).collect();
-        let (stride, line_stride) = (across.stride * pixel, down.stride.saturating_mul(width * pixel));
-        work(Rows { data, per_line: self.per_line, stride, line_stride, segments: &segments })
+        let is_contiguous = across.dilation == 1 && strip.pixel_stride == self.channels.len();
+        let segments_per_row = if is_contiguous { 1 } else { across.taps };
+
+        let count = down.taps * segments_per_row;
+        let mut segments = SmallVec::<[usize; 32]>::new();
+        if segments.try_reserve_exact(count).is_err() {
+            bail!(ResourceExhausted, "cannot allocate the offsets of a filter's {count} taps");
+        }
+        for tap_y in 0..down.taps {
+            for tap_x in 0..segments_per_row {
+                let pixel = tap_y * down.dilation * strip.width + tap_x * across.dilation;
+                segments.push(pixel * strip.pixel_stride);
+            }
+        }
+        let windows = Rows {
+            data: strip.data,
+            per_line: self.per_row,
+            stride: across.stride * strip.pixel_stride,
+            line_stride: down.stride.saturating_mul(strip.width * strip.pixel_stride),
+            segments: &segments,
+        };
+        ukernel::gemm(windows, weights, epilogue, out);
+        Ok(())
     }
 }
 
-/// The images of a batch, channels last.
+/// Returns a function that gives each image of a channels-last batch by its index.
 pub(super) fn images<'a>(data: &'a [f32], dims: &[usize]) -> impl Fn(usize) -> Image<'a> + Sync + use<'a> {
-    let [_, height, width, channels] = super::dims4(dims);
+    let [_, height, width, channels] = dims4(dims);
     let len = height * width * channels;
     move |index| Image { data: &data[index * len..][..len], height, width, channels }
 }

@@ -1,63 +1,68 @@
 //! A transposed convolution whose filter is as large as its stride, so that each pixel becomes a tile of its own.
 //!
-//! A line of the result is then one line of the image times one row of the filter, and is written where it belongs.
+//! An image row of the result is then one row of the input times one row of the filter, and the product can be
+//! written straight to where it belongs.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
-use super::F32;
-use super::dims4;
-use super::lines::{self, Band, ByLines, Geometry};
-use super::product::{PreparedEpilogue, with_repeated_bias};
-use super::weights::Weights;
-use crate::cpu::{CpuContext, MOVE_COST};
+use super::epilogue::{PreparedEpilogue, with_repeated_bias};
+use super::geometry::Geometry;
+use super::rows::{RowKernel, RowLaunch, RowRequest};
+use super::weights::{Weights, constant_filter};
+use super::{F32, dims4};
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
-use crate::{DenseTensor, DeviceContext, Layout, Result};
+use crate::{Layout, Result};
 
 register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(1));
 
 pub(super) struct Tiling {
     op: Conv2dTranspose,
-    /// A matrix for each row of the filter.
+    /// A matrix for each row of the filter. Its columns are ordered by filter column and then by output channel.
     weights: Weights,
-    finish: PreparedEpilogue,
+    epilogue: PreparedEpilogue,
 }
 
 impl Prepare for Tiling {
     type Op = Conv2dTranspose;
 
-    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
-        let (filter, isa) =
-            (context.constant(1).ok_or("the filter is computed at run time")?, context.device.cpu().isa());
-        let [inputs, outputs, height, width] = dims4(filter.dims());
-        let is_whole = op.window.padding == Padding::Explicit([[0; 2]; 2])
+    fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
+        let [_, outputs, height, width] = dims4(constant_filter(context)?.dims());
+        let has_whole_tiles = op.window.padding == Padding::Explicit([[0; 2]; 2])
             && op.output_padding == [0; 2]
             && op.output_size.is_none();
         let is_plain = op.groups == 1 && op.window.dilation == [1, 1] && !op.epilogue.residual;
-        require(
-            is_whole && is_plain && op.window.stride.map(|s| s as usize) == [height, width],
-            "its tiles overlap or are cut",
-        )?;
-        require(width * outputs >= isa.lanes(), "a row of a tile does not fill a vector")?;
-        let by_row = evaluate(&Transpose(vec![2, 0, 3, 1]), &[filter])?;
-        let (by_row, columns) = (by_row.data::<f32>()?, width * outputs);
-        let weights = Weights::from_panels(
-            Packing::for_gemm(isa, inputs, columns),
-            height,
-            |row, first, panel, out| {
-                panel.pack(&by_row[row * inputs * columns + first..], [columns, 1], out);
-            },
-        )?;
-        Ok(Self { op: op.clone(), weights, finish: PreparedEpilogue::new(op.epilogue)? })
+        let tiles_abut = op.window.stride.map(|stride| stride as usize) == [height, width];
+        require(has_whole_tiles && is_plain && tiles_abut, "its tiles overlap or are cut")?;
+        let lanes = context.device.cpu().isa().lanes();
+        require(width * outputs >= lanes, "a row of a tile does not fill a vector")?;
+        PreparedEpilogue::supports(op.epilogue)
+    }
+
+    fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
+        let filter = constant_filter(context)?;
+        let [inputs, outputs, height, width] = dims4(filter.dims());
+        let columns = width * outputs;
+        // Reordered to `[height, inputs, width, outputs]`, the filter is a matrix for each of its rows.
+        let matrices = evaluate(&Transpose(vec![2, 0, 3, 1]), &[filter])?;
+        let matrices = matrices.data::<f32>()?;
+        let packing = Packing::for_gemm(context.device.cpu().isa(), inputs, columns);
+        let weights = Weights::from_panels(packing, height, |panel, out| {
+            let start = panel.matrix * inputs * columns + panel.first_column;
+            panel.packing.pack(&matrices[start..], [columns, 1], out);
+        })?;
+        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
 
 impl Kernel for Tiling {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let geometry = Geometry::of_transposed(&self.op, context.inputs)?;
+        let [depth, _] = self.weights.packing.size();
+        Ok(Arc::new(RowLaunch::new(self, context, geometry, depth)))
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
@@ -65,46 +70,24 @@ impl Kernel for Tiling {
     }
 }
 
-impl Launch for Tiling {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let (geometry, work) =
-            (Geometry::of_transposed(&self.op, inputs)?, self.weights.packing.size()[0] + MOVE_COST);
-        lines::run(self, context.cpu(), &geometry, work, inputs, &mut outputs[0])
-    }
-}
-
-impl ByLines for Tiling {
-    fn finish(&self) -> &PreparedEpilogue {
-        &self.finish
+impl RowKernel for Tiling {
+    fn epilogue(&self) -> &PreparedEpilogue {
+        &self.epilogue
     }
 
-    fn lines(
-        &self,
-        cpu: &CpuContext,
-        band: Band,
-        geometry: &Geometry,
-        lines: Range<usize>,
-        tail: &EpilogueArgs,
-        out: &mut [f32],
-    ) -> Result<()> {
-        let ([depth, columns], rows, width) =
-            (self.weights.packing.size(), geometry.growth(), band.image.width);
-        with_repeated_bias(cpu, tail.bias, columns, |bias| {
-            for (line, out) in lines.zip(out.chunks_exact_mut(width * columns)) {
-                let pixels =
-                    &band.image.data[(line / rows - band.first_line) * width * depth..][..width * depth];
-                let (weights, out) = (self.weights.packed(line % rows)?, MatrixMut::new(out, columns));
-                ukernel::gemm(
-                    Matrix::new(pixels, depth).into(),
-                    weights,
-                    &EpilogueArgs { bias, ..*tail },
-                    out,
-                );
+    fn compute_rows(&self, cpu: &CpuContext, request: RowRequest, out: &mut [f32]) -> Result<()> {
+        let RowRequest { source, geometry, rows, epilogue } = request;
+        let [inputs, columns] = self.weights.packing.size();
+        let tile_height = geometry.upscaling();
+        let source_row_len = source.image.width * inputs;
+        with_repeated_bias(cpu, epilogue.bias, columns, |bias| {
+            let epilogue = EpilogueArgs { bias, ..*epilogue };
+            for (y, out) in rows.zip(out.chunks_exact_mut(geometry.row_len())) {
+                let source_y = y / tile_height - source.first_row;
+                let source_row = &source.image.data[source_y * source_row_len..][..source_row_len];
+                let pixels = Matrix::new(source_row, inputs);
+                let filter_row = self.weights.packed(y % tile_height)?;
+                ukernel::gemm(pixels.into(), filter_row, &epilogue, MatrixMut::new(out, columns));
             }
             Ok(())
         })

@@ -4,67 +4,98 @@
 
 use ukernel::{Packed, Packing};
 
+use crate::kernel::{Decline, PrepareContext};
 use crate::{DType, DenseTensor, Result};
 
-/// Matrices of one size, one after the other, so that reading one prefetches the next.
+/// Packed matrices of one size. They follow each other in memory, so that reading one prefetches the next.
 pub(super) struct Weights {
+    /// The layout of each matrix.
     pub packing: Packing,
     storage: DenseTensor,
+    /// Whether no weight is infinite or NaN, so that a product may skip the zeros of its other operand.
     is_finite: bool,
+}
+
+/// A panel that is about to be packed.
+pub(super) struct Panel {
+    /// The index of the matrix that it belongs to.
+    pub matrix: usize,
+    pub first_column: usize,
+    /// Its layout as a matrix of its own.
+    pub packing: Packing,
 }
 
 impl Weights {
     /// Packs the matrix whose element `(k, n)` is `source[k * strides[0] + n * strides[1]]`.
     pub fn pack(packing: Packing, source: &[f32], strides: [usize; 2]) -> Result<Self> {
-        Self::from_panels(packing, 1, |_, first, panel, out| {
-            _ = panel.pack(&source[first * strides[1]..], strides, out)
+        let [_, column_stride] = strides;
+        Self::from_panels(packing, 1, |panel, out| {
+            panel.packing.pack(&source[panel.first_column * column_stride..], strides, out);
         })
     }
 
-    /// Packs filters of `[inputs, taps]` as columns that are ordered by tap and then by input.
-    pub fn pack_filters(packing: Packing, filters: &[f32], taps: usize) -> Result<Self> {
-        let ([depth, _], mut by_input) = (packing.size(), Vec::new());
+    /// Packs filters of `[inputs, taps]` into a matrix for each group.
+    ///
+    /// Each filter becomes a column that is ordered by tap and then by input, as a window of pixels is.
+    pub fn pack_filters(packing: Packing, filters: &[f32], groups: usize, taps: usize) -> Result<Self> {
+        let [depth, columns] = packing.size();
+        let pack_by_input = |panel: Panel, out: &mut [f32]| {
+            let first_filter = panel.matrix * columns + panel.first_column;
+            panel.packing.pack(&filters[first_filter * depth..], [1, depth], out);
+        };
         if taps == 1 {
-            return Self::pack(packing, filters, [1, depth]);
+            return Self::from_panels(packing, groups, pack_by_input);
         }
-        Self::from_panels(packing, 1, |_, first, panel, out| {
-            by_input.resize(out.len(), 0.0);
-            panel.pack(&filters[first * depth..], [1, depth], &mut by_input);
-            order_by_tap(&by_input, taps, out.len() / depth, out);
+        let mut buffer = DenseTensor::zeros(DType::F32, &[depth, packing.panel_width()])?;
+        let buffer = buffer.data_mut()?;
+        Self::from_panels(packing, groups, |panel, out| {
+            let by_input = &mut buffer[..out.len()];
+            pack_by_input(panel, by_input);
+            order_by_tap(by_input, taps, out.len() / depth, out);
         })
     }
 
-    /// Has `fill(matrix, first_column, panel, out)` pack the first panel of all `count` matrices, then the second...
+    /// Makes `count` matrices. `fill` packs the first panel of each in turn, then the second, and so on.
     pub fn from_panels(
         packing: Packing,
         count: usize,
-        mut fill: impl FnMut(usize, usize, Packing, &mut [f32]),
+        mut fill: impl FnMut(Panel, &mut [f32]),
     ) -> Result<Self> {
-        let (mut storage, mut is_finite) =
-            (DenseTensor::for_weights(DType::F32, &[count, packing.storage_len()])?, true);
-        for (first, panel) in packing.panels() {
-            for (index, matrix) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
-                let out = &mut matrix[first * packing.size()[0]..][..panel.storage_len()];
-                fill(index, first, panel, out);
+        let [depth, _] = packing.size();
+        let mut storage = DenseTensor::for_weights(DType::F32, &[count, packing.storage_len()])?;
+        let mut is_finite = true;
+        for (first_column, panel_packing) in packing.panels() {
+            for (matrix, elements) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
+                let out = &mut elements[first_column * depth..][..panel_packing.storage_len()];
+                fill(Panel { matrix, first_column, packing: panel_packing }, out);
                 is_finite &= ukernel::flush_negligible(packing.isa(), out);
             }
         }
         Ok(Self { packing, storage, is_finite })
     }
 
+    /// The packed elements of all matrices.
     pub fn elements(&self) -> Result<&[f32]> {
         self.storage.data()
     }
 
+    /// One of the matrices, as a micro-kernel takes it.
     pub fn packed(&self, matrix: usize) -> Result<Packed<'_>> {
-        let mut packed = self.packing.view(&self.storage.data()?[matrix * self.packing.storage_len()..]);
+        let mut packed = self.packing.view(&self.elements()?[matrix * self.packing.storage_len()..]);
         packed.may_skip_zeros = self.is_finite;
         Ok(packed)
     }
 }
 
-/// Reorders rows of `width` from `[inputs, taps]` to `[taps, inputs]`.
+/// The filter of a convolution, which the tuned kernels can pack only if it is constant.
+pub(super) fn constant_filter<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, Decline> {
+    Ok(context.constant(1).ok_or("the filter is computed at run time")?)
+}
+
+/// Reorders matrix rows of `width` elements from `[inputs, taps]` to `[taps, inputs]`.
 pub(super) fn order_by_tap(by_input: &[f32], taps: usize, width: usize, out: &mut [f32]) {
-    let rows = (0..taps).flat_map(|tap| by_input.chunks(width).skip(tap).step_by(taps));
-    out.chunks_mut(width).zip(rows).for_each(|(to, from)| to.copy_from_slice(from));
+    let rows_by_tap = (0..taps).flat_map(|tap| by_input.chunks(width).skip(tap).step_by(taps));
+    for (to, from) in out.chunks_mut(width).zip(rows_by_tap) {
+        to.copy_from_slice(from);
+    }
 }
