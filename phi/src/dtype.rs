@@ -9,21 +9,30 @@ use num_complex::{Complex32, Complex64};
 /// The type of a tensor's elements. It prints as Paddle and NumPy spell it, such as `float32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum DType {
+    /// A truth value in one byte. See [`Bool`].
     Bool,
+    /// An unsigned integer of 8 bits.
     U8,
+    /// A signed integer of 8 bits.
     I8,
+    /// A signed integer of 16 bits.
     I16,
+    /// A signed integer of 32 bits.
     I32,
+    /// A signed integer of 64 bits.
     I64,
+    /// An IEEE 754 half-precision number.
     F16,
+    /// A `bfloat16` number, which is the upper half of an `f32`.
     BF16,
+    /// An IEEE 754 single-precision number.
     F32,
+    /// An IEEE 754 double-precision number.
     F64,
-    /// Two `f32`.
+    /// A complex number of two `f32`.
     C64,
-    /// Two `f64`.
+    /// A complex number of two `f64`.
     C128,
 }
 
@@ -103,10 +112,12 @@ impl DType {
     }
 
     /// The type of a NumPy array that is given for an input of type `wanted`.
+    ///
+    /// A `uint16` array counts as `bfloat16` only where that is wanted.
     #[doc(hidden)]
     pub fn from_numpy(kind: char, size: usize, wanted: Option<Self>) -> Option<Self> {
         let mut candidates = Self::ALL.iter().copied().filter(|&dtype| dtype != Self::BF16).chain(wanted);
-        candidates.find(|dtype| (dtype.numpy_kind(), dtype.size()) == (kind, size))
+        candidates.find(|dtype| dtype.numpy_kind() == kind && dtype.size() == size)
     }
 
     /// Whether it is a real floating-point type.
@@ -150,10 +161,12 @@ impl From<Bool> for bool {
 
 /// One element of any type, held exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
 pub enum Scalar {
+    /// An integer, or a boolean as 0 or 1.
     Int(i64),
+    /// A real floating-point number.
     Float(f64),
+    /// The real and the imaginary part of a complex number.
     Complex(f64, f64),
 }
 
@@ -187,12 +200,14 @@ impl Scalar {
         }
     }
 
+    /// The imaginary part, which is zero for a real number.
     #[inline]
     fn imaginary(self) -> f64 {
         if let Self::Complex(_, imaginary) = self { imaginary } else { 0.0 }
     }
 }
 
+/// Keeps other crates from implementing [`Element`].
 mod sealed {
     pub trait Sealed {}
 }
@@ -202,6 +217,7 @@ mod sealed {
 pub trait Element: Pod + Send + Sync + sealed::Sealed {
     /// The matching element type.
     const DTYPE: DType;
+    /// Converts without loss.
     #[doc(hidden)]
     fn to_scalar(self) -> Scalar;
     /// Converts as a C cast does: integers wrap and fractions are dropped.
@@ -209,6 +225,7 @@ pub trait Element: Pod + Send + Sync + sealed::Sealed {
     fn from_scalar(scalar: Scalar) -> Self;
 }
 
+/// Implements [`Element`]. Each row has a Rust type, its `DType`, and its conversions to and from a [`Scalar`].
 macro_rules! elements {
     ($($type:ty: $dtype:ident, |$x:ident| $to:expr, |$s:ident| $from:expr;)*) => {$(
         impl sealed::Sealed for $type {}

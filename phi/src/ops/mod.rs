@@ -1,12 +1,15 @@
 //! Operators. Each is defined once: typed attributes, a type rule, a shape rule and a reference kernel.
 //!
-//! Reference kernels are written to be read. They compute in `f64` or `i64` and may allocate.
+//! Reference kernels are written to be read. They compute in `f64` or `i64`. A temporary whose size depends on the
+//! data or on an attribute is a `Buffer` or a tensor, so that a lack of memory is an error and not an abort.
 
+mod buffer;
 mod detection;
 mod elementwise;
 mod fused;
 mod grad;
 mod identity;
+mod lines;
 mod nn;
 mod op;
 mod rules;
@@ -22,6 +25,7 @@ pub use elementwise::*;
 pub use fused::*;
 pub use grad::*;
 pub use identity::Identity;
+pub(crate) use lines::along;
 pub use nn::*;
 pub use op::{Op, PerResult, Role, Shapes, evaluate};
 pub use runtime::*;

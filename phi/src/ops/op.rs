@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::buffer::{Buffer, small_list};
 use super::fused::Epilogue;
 use super::identity::Identity;
 use crate::shape::{MAX_RANK, NoShape, Shape};
@@ -136,32 +137,42 @@ impl dyn Op {
         (self as &dyn Any).downcast_ref()
     }
 
-    /// Applies both rules.
+    /// Applies the type rule and the shape rule.
     pub fn infer(&self, inputs: &[&Fact]) -> Result<PerResult<Fact>> {
-        let dtypes = self.dtypes(&inputs.iter().map(|fact| fact.dtype).collect::<SmallVec<[_; 8]>>())?;
+        let input_dtypes: SmallVec<[DType; 8]> = small_list(inputs.iter().map(|fact| Ok(fact.dtype)))?;
+        let dtypes = self.dtypes(&input_dtypes)?.into_iter();
         match self.shapes(inputs) {
-            Ok(shapes) => (dtypes.into_iter().zip(shapes))
-                .map(|(dtype, shape)| {
-                    enforce_le!(shape.len(), MAX_RANK, InvalidArgument, "a result exceeds the rank limit");
-                    Ok(Fact { dtype, shape: Some(shape), value: None })
-                })
-                .collect(),
+            Ok(shapes) => small_list(dtypes.zip(shapes).map(|(dtype, shape)| {
+                enforce_le!(shape.len(), MAX_RANK, InvalidArgument, "a result exceeds the rank limit");
+                Ok(Fact { dtype, shape: Some(shape), value: None })
+            })),
             Err(NoShape::Unranked) => {
-                Ok(dtypes.into_iter().map(|dtype| Fact { dtype, shape: None, value: None }).collect())
+                small_list(dtypes.map(|dtype| Ok(Fact { dtype, shape: None, value: None })))
             }
             Err(NoShape::Invalid(error)) => Err(error),
         }
     }
 
+    /// Applies both rules to operands that are wholly known.
+    pub(super) fn infer_from_tensors(&self, inputs: &[&DenseTensor]) -> Result<PerResult<Fact>> {
+        let facts = Buffer::collect(inputs.iter().map(|&input| Fact::from(input.clone())))?;
+        self.infer(&Buffer::collect(facts.iter())?)
+    }
+
     /// Allocates host tensors for the results of these operands.
     pub fn allocate_results(&self, inputs: &[&DenseTensor]) -> Result<PerResult<DenseTensor>> {
-        let facts: Vec<_> = inputs.iter().map(|&input| Fact::from(input.clone())).collect();
-        let allocate = |fact: Fact| match fact.dims() {
-            _ if self.decides_shapes() => DenseTensor::shape_only(fact.dtype, &[]),
-            Some(dims) => DenseTensor::zeros(fact.dtype, &dims),
-            None => Err(error!(Fatal, "the shape rule of {} left a shape open", self.name())),
+        small_list(self.infer_from_tensors(inputs)?.iter().map(|fact| self.allocate_result(fact)))
+    }
+
+    /// A tensor for one result, or a placeholder if the kernel will replace it.
+    fn allocate_result(&self, fact: &Fact) -> Result<DenseTensor> {
+        if self.decides_shapes() {
+            return DenseTensor::shape_only(fact.dtype, &[]);
+        }
+        let Some(dims) = fact.dims() else {
+            bail!(Fatal, "the shape rule of {} left a shape open", self.name())
         };
-        self.infer(&facts.iter().collect::<Vec<_>>())?.into_iter().map(allocate).collect()
+        DenseTensor::zeros(fact.dtype, &dims)
     }
 
     /// Computes the results with the reference kernel.

@@ -7,6 +7,7 @@ use super::op::{Op, PerResult, Role, Shapes};
 use crate::shape::Shape;
 use crate::{DType, Result};
 
+/// The answer of a shape rule for an operator with one result.
 pub(super) fn one(shape: impl Into<Shape>) -> Shapes {
     Ok(smallvec![shape.into()])
 }
@@ -28,4 +29,12 @@ pub(super) fn reals(op: &impl Op, inputs: &[DType]) -> Result<PerResult<DType>> 
 /// The role of each operand of an operator whose first operand is its only data.
 pub(super) fn attributes_after_first(operand: usize) -> Role {
     if operand == 0 { Role::Data } else { Role::Attribute }
+}
+
+/// Checks that operands are integers. `what` names them in the plural.
+pub(super) fn check_integers(dtypes: &[DType], what: &str) -> Result<()> {
+    for dtype in dtypes {
+        enforce!(dtype.is_integer(), InvalidArgument, "the {what} are {dtype}, not integers");
+    }
+    Ok(())
 }

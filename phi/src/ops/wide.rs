@@ -1,5 +1,10 @@
-//! The two number types that reference kernels compute in.
+//! The two number types that reference kernels compute in, and the conversions between them and tensors.
 
+use std::cmp::Ordering;
+use std::ops::Deref;
+
+use super::buffer::Buffer;
+use crate::dtype::with_element;
 use crate::{DType, DenseTensor, Element, Result, Scalar};
 
 /// `f64` or `i64`. Integers wrap, as Paddle's do.
@@ -7,24 +12,38 @@ pub(super) trait Number: Element + PartialOrd {
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+    /// Divides. It is an error to divide an integer by zero.
     fn over(self, other: Self) -> Result<Self>;
 
     fn from_f64(value: f64) -> Self {
         Self::from_scalar(Scalar::Float(value))
     }
 
+    fn from_i64(value: i64) -> Self {
+        Self::from_scalar(Scalar::Int(value))
+    }
+
     fn to_f64(self) -> f64 {
         self.to_scalar().to_f64()
     }
 
-    /// NaN if either is.
+    fn to_i64(self) -> i64 {
+        self.to_scalar().to_i64()
+    }
+
+    /// The larger of two numbers, or NaN if either is NaN.
     fn larger(self, other: Self) -> Self {
         if self > other || self.to_f64().is_nan() { self } else { other }
     }
 
-    /// NaN if either is.
+    /// The smaller of two numbers, or NaN if either is NaN.
     fn smaller(self, other: Self) -> Self {
         if self < other || self.to_f64().is_nan() { self } else { other }
+    }
+
+    /// The order for sorting, in which NaN is the largest number, as in Paddle.
+    fn order(self, other: Self) -> Ordering {
+        self.partial_cmp(&other).unwrap_or_else(|| self.to_f64().is_nan().cmp(&other.to_f64().is_nan()))
     }
 }
 
@@ -32,12 +51,15 @@ impl Number for f64 {
     fn plus(self, other: Self) -> Self {
         self + other
     }
+
     fn minus(self, other: Self) -> Self {
         self - other
     }
+
     fn times(self, other: Self) -> Self {
         self * other
     }
+
     fn over(self, other: Self) -> Result<Self> {
         Ok(self / other)
     }
@@ -47,41 +69,96 @@ impl Number for i64 {
     fn plus(self, other: Self) -> Self {
         self.wrapping_add(other)
     }
+
     fn minus(self, other: Self) -> Self {
         self.wrapping_sub(other)
     }
+
     fn times(self, other: Self) -> Self {
         self.wrapping_mul(other)
     }
+
     fn over(self, other: Self) -> Result<Self> {
         enforce!(other != 0, InvalidArgument, "integer division of {self} by zero");
         Ok(self.wrapping_div(other))
     }
 }
 
-/// The elements of a tensor as `N`.
-pub(super) struct Wide<N>(DenseTensor, std::marker::PhantomData<N>);
+/// Evaluates an expression with a type alias bound to the [`Number`] that suits an element type.
+macro_rules! with_number {
+    ($dtype:expr, $alias:ident => $body:expr) => {
+        if $dtype.is_float() {
+            type $alias = f64;
+            $body
+        } else {
+            type $alias = i64;
+            $body
+        }
+    };
+}
+pub(super) use with_number;
 
-pub(super) type Ints = Wide<i64>;
+/// The elements of a tensor as `N`. They are copied only if the tensor has another type.
+pub(super) enum Wide<'a, N> {
+    Borrowed(&'a [N]),
+    Converted(Buffer<N>),
+}
 
-impl<N: Number> Wide<N> {
-    pub fn of(tensor: &DenseTensor) -> Result<Self> {
-        let wide = tensor.cast(N::DTYPE)?;
-        wide.bytes()?;
-        Ok(Self(wide, std::marker::PhantomData))
+/// The elements of a tensor as `f64`.
+pub(super) type Reals<'a> = Wide<'a, f64>;
+/// The elements of a tensor as `i64`.
+pub(super) type Ints<'a> = Wide<'a, i64>;
+
+impl<'a, N: Number> Wide<'a, N> {
+    pub fn of(tensor: &'a DenseTensor) -> Result<Self> {
+        if tensor.dtype() == N::DTYPE {
+            return Ok(Self::Borrowed(tensor.data()?));
+        }
+        Ok(Self::Converted(load(tensor)?))
+    }
+
+    /// Like [`Self::of`], for an operand that may be absent.
+    pub fn of_optional(tensor: Option<&&'a DenseTensor>) -> Result<Option<Self>> {
+        tensor.map(|tensor| Self::of(tensor)).transpose()
     }
 }
 
-impl<N: Number> std::ops::Deref for Wide<N> {
+impl<N> Deref for Wide<'_, N> {
     type Target = [N];
 
+    #[inline]
     fn deref(&self) -> &[N] {
-        self.0.data().unwrap_or_default()
+        match self {
+            Self::Borrowed(elements) => elements,
+            Self::Converted(elements) => elements,
+        }
     }
 }
 
-/// A tensor of any type with these values.
-pub(super) fn reals_as(
+/// A copy of a tensor's elements as `N`, for a kernel that will change them.
+pub(super) fn load<N: Element>(tensor: &DenseTensor) -> Result<Buffer<N>> {
+    with_element!(tensor.dtype(), T => {
+        Buffer::collect(tensor.data::<T>()?.iter().map(|element| N::from_scalar(element.to_scalar())))
+    })
+}
+
+/// Writes values into a result, converted to its type. There must be one for each element.
+pub(super) fn store<N: Element>(out: &mut DenseTensor, values: &[N]) -> Result<()> {
+    fill(out, values.iter().copied())
+}
+
+/// Like [`store`], for values that are computed as they are needed.
+pub(super) fn fill<N: Element>(out: &mut DenseTensor, values: impl IntoIterator<Item = N>) -> Result<()> {
+    with_element!(out.dtype(), T => {
+        for (element, value) in out.data_mut::<T>()?.iter_mut().zip(values) {
+            *element = T::from_scalar(value.to_scalar());
+        }
+    });
+    Ok(())
+}
+
+/// A new tensor of any type with these values.
+pub(super) fn real_tensor(
     dtype: DType,
     dims: &[usize],
     values: impl IntoIterator<Item = f64>,
@@ -89,47 +166,11 @@ pub(super) fn reals_as(
     DenseTensor::from_scalars(dtype, dims, values.into_iter().map(Scalar::Float))
 }
 
-/// Like [`reals_as`], for indices and counts.
-pub(super) fn integers(
+/// Like [`real_tensor`], for indices and counts.
+pub(super) fn index_tensor(
     dtype: DType,
     dims: &[usize],
     values: impl IntoIterator<Item = usize>,
 ) -> Result<DenseTensor> {
     DenseTensor::from_scalars(dtype, dims, values.into_iter().map(|value| Scalar::Int(value as i64)))
-}
-
-/// Gives a result these values.
-pub(super) fn fill(out: &mut DenseTensor, values: impl IntoIterator<Item = f64>) -> Result<()> {
-    reals_as(out.dtype(), out.dims(), values)?.cast_into(out)
-}
-
-/// Widens the inputs to `N`, has `compute` fill a zeroed result, and narrows that into `out`.
-pub(super) fn widened<N: Number>(
-    inputs: &[&DenseTensor],
-    out: &mut DenseTensor,
-    compute: impl FnOnce(&[&[N]], &mut [N]) -> Result<()>,
-) -> Result<()> {
-    let inputs = inputs.iter().map(|input| input.cast(N::DTYPE)).collect::<Result<Vec<_>>>()?;
-    let mut result = DenseTensor::zeros(N::DTYPE, out.dims())?;
-    compute(&inputs.iter().map(DenseTensor::data).collect::<Result<Vec<_>>>()?, result.data_mut()?)?;
-    result.cast_into(out)
-}
-
-/// [`widened`] to `f64` or `i64`, whichever suits the first input.
-macro_rules! as_numbers {
-    ($inputs:expr, $out:expr, $compute:expr) => {
-        if ($inputs)[0].dtype().is_float() {
-            $crate::ops::wide::widened::<f64>($inputs, $out, $compute)
-        } else {
-            $crate::ops::wide::widened::<i64>($inputs, $out, $compute)
-        }
-    };
-}
-pub(super) use as_numbers;
-
-/// For each line along the middle of `[outer, len, inner]`, the positions of its elements.
-pub(super) fn lines(
-    [outer, len, inner]: [usize; 3],
-) -> impl Iterator<Item = impl DoubleEndedIterator<Item = usize> + Clone> {
-    (0..outer * inner).map(move |line| (0..len).map(move |i| (line / inner * len + i) * inner + line % inner))
 }

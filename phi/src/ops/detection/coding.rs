@@ -1,25 +1,36 @@
-//! Between boxes and what a network predicts for them.
+//! Converting between boxes and what a network predicts for them.
 
 use smallvec::smallvec;
 
-use super::{box_counts, decode, overlap, shape, size};
+use super::boxes::{as_boxes, box_counts, decode, encode, overlap, shape};
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::rules::{floats, one};
-use crate::ops::wide::{Wide, fill};
+use crate::ops::wide::{Reals, fill, store};
 use crate::ops::{Op, PerResult, Shapes, Unary};
 use crate::shape::{product, unify};
-use crate::{DType, DenseTensor, Fact, Result};
+use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// Relates each of some boxes to each prior. Operands: the priors, and the boxes or their codes.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub enum BoxCoder {
     /// Gives codes `[boxes, priors, 4]`.
-    Encode { offset: f64 },
-    /// Gives boxes for codes that have their priors along the axis `1 - axis`.
-    Decode { offset: f64, axis: usize },
+    Encode {
+        /// It is 1 if a box includes the pixels at its right and bottom coordinates, or else 0.
+        offset: f64,
+    },
+    /// Gives a box for each code.
+    Decode {
+        /// It is 1 if a box includes the pixels at its right and bottom coordinates, or else 0.
+        offset: f64,
+        /// The axis of the codes, 0 or 1, along which the prior stays the same.
+        axis: usize,
+    },
     /// Gives the intersection over the union, `[boxes, priors]`.
-    Overlap { offset: f64 },
+    Overlap {
+        /// It is 1 if a box includes the pixels at its right and bottom coordinates, or else 0.
+        offset: f64,
+    },
 }
 
 compare_attributes!(BoxCoder: Self::Encode { offset as bits }, Self::Decode { offset as bits, axis }, Self::Overlap { offset as bits });
@@ -47,29 +58,20 @@ impl Op for BoxCoder {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (priors, boxes, columns) =
-            (Wide::<f64>::of(inputs[0])?, Wide::<f64>::of(inputs[1])?, outputs[0].dims()[1]);
-        let (priors, boxes) = (priors.as_chunks::<4>().0, boxes.as_chunks::<4>().0);
+        let priors = Reals::of(inputs[0])?;
+        let priors = as_boxes(&priors);
+        let boxes = Reals::of(inputs[1])?;
+        let boxes = as_boxes(&boxes);
         let pairs = boxes.iter().flat_map(|&own| priors.iter().map(move |&prior| (own, prior)));
+        let out = &mut outputs[0];
         match *self {
-            Self::Overlap { offset } => {
-                fill(&mut outputs[0], pairs.map(|(own, prior)| overlap(own, prior, offset)))
-            }
-            Self::Encode { offset } => fill(
-                &mut outputs[0],
-                pairs.flat_map(|(own, prior)| {
-                    let (sides, prior_sides) = (size(own, offset), size(prior, offset));
-                    let shift = |axis: usize| {
-                        ((own[axis] + own[axis + 2]) / 2.0 - prior[axis]) / prior_sides[axis] - 0.5
-                    };
-                    let growth = |axis: usize| (sides[axis] / prior_sides[axis]).abs().ln();
-                    [shift(0), shift(1), growth(0), growth(1)]
-                }),
-            ),
+            Self::Overlap { offset } => fill(out, pairs.map(|(own, prior)| overlap(own, prior, offset))),
+            Self::Encode { offset } => fill(out, pairs.flat_map(|(own, prior)| encode(prior, own, offset))),
             Self::Decode { offset, axis } => {
+                let columns = out.dims()[1];
                 let prior = |index: usize| priors[if axis == 0 { index % columns } else { index / columns }];
                 fill(
-                    &mut outputs[0],
+                    out,
                     boxes.iter().enumerate().flat_map(|(index, &code)| decode(prior(index), code, offset)),
                 )
             }
@@ -79,15 +81,18 @@ impl Op for BoxCoder {
 
 /// The boxes and the scores of a YOLO head. Operands: its prediction, and each image's height and width.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct YoloBox {
-    /// Widths and heights.
+    /// The width and height of each anchor.
     pub anchors: Vec<[f64; 2]>,
+    /// The number of classes.
     pub classes: usize,
-    /// A box whose confidence is lower is all zeros, as are its scores.
+    /// The lowest confidence. A box below it is all zeros, as are its scores.
     pub threshold: f64,
+    /// The number of the network's input pixels along a side of a cell.
     pub downsampling: f64,
+    /// Whether boxes are cut to the image.
     pub clips: bool,
+    /// The factor for a centre's distance from the middle of its cell.
     pub stretch: f64,
     /// If the first channels predict each anchor's overlap, its share of the confidence.
     pub overlap_share: Option<f64>,
@@ -95,68 +100,127 @@ pub struct YoloBox {
 
 compare_attributes!(YoloBox: Self { anchors as bits, classes, threshold as bits, downsampling as bits, clips, stretch as bits, overlap_share as bits });
 
+/// What a YOLO head predicts for one anchor in one cell.
+struct Prediction<'a> {
+    /// The head's output from this cell of the image's first channel on.
+    values: &'a [f64],
+    /// The number of cells, which is the distance between channels.
+    cells: usize,
+    anchor: usize,
+    /// The first of the anchor's channels.
+    first_channel: usize,
+}
+
+impl Prediction<'_> {
+    // The positions of an anchor's channels. The centre and the size each have one for x and one for y.
+    const CENTRE: usize = 0;
+    const SIZE: usize = 2;
+    const CONFIDENCE: usize = 4;
+    const CLASSES: usize = 5;
+
+    /// The value in one of the anchor's own channels.
+    fn own(&self, channel: usize) -> f64 {
+        self.values[(self.first_channel + channel) * self.cells]
+    }
+
+    /// The predicted overlap, if the head has one channel for each anchor before all the others.
+    fn overlap(&self) -> f64 {
+        self.values[self.anchor * self.cells]
+    }
+}
+
+fn sigmoid(x: f64) -> f64 {
+    Unary::Sigmoid.eval(x)
+}
+
+impl YoloBox {
+    fn confidence(&self, prediction: &Prediction) -> f64 {
+        let confidence = sigmoid(prediction.own(Prediction::CONFIDENCE));
+        match self.overlap_share {
+            Some(share) => confidence.powf(1.0 - share) * sigmoid(prediction.overlap()).powf(share),
+            None => confidence,
+        }
+    }
+
+    /// The two edges of a box along x, which is axis 0, or along y. Along that axis the prediction is for cell
+    /// `position` of `cells`, and the image has `side` pixels.
+    fn edges(
+        &self,
+        prediction: &Prediction,
+        axis: usize,
+        position: usize,
+        cells: usize,
+        side: f64,
+    ) -> [f64; 2] {
+        let per_cell = side / cells as f64;
+        let shift = (sigmoid(prediction.own(Prediction::CENTRE + axis)) - 0.5) * self.stretch;
+        let centre = (position as f64 + shift + 0.5) * per_cell;
+        let growth = prediction.own(Prediction::SIZE + axis).exp();
+        let half = growth * self.anchors[prediction.anchor][axis] * per_cell / self.downsampling / 2.0;
+        let low = centre - half;
+        let high = centre + half;
+        if self.clips { [low.max(0.0), high.min(side - 1.0)] } else { [low, high] }
+    }
+}
+
 impl Op for YoloBox {
     fn name(&self) -> &'static str {
         "yolo_box"
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, &inputs[..1]).map(|_| smallvec![inputs[0]; 2])
+        floats(self, &inputs[..1])?;
+        Ok(smallvec![inputs[0]; 2])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (x, sizes) =
-            (inputs[0].with_rank(4, "the prediction")?, inputs[1].with_rank(2, "the tensor of image sizes")?);
-        let (anchors, per_anchor) = (
-            Some(self.anchors.len()),
-            self.classes.saturating_add(5 + usize::from(self.overlap_share.is_some())),
-        );
-        unify(
-            x[1],
-            product(&[anchors, Some(per_anchor)])?,
-            "the channels do not fit the anchors and classes",
-        )?;
+        let x = inputs[0].with_rank(4, "the prediction")?;
+        let sizes = inputs[1].with_rank(2, "the tensor of image sizes")?;
+        let anchors = Some(self.anchors.len());
+        let per_anchor =
+            self.classes.saturating_add(Prediction::CLASSES + usize::from(self.overlap_share.is_some()));
+        let channels = product(&[anchors, Some(per_anchor)])?;
+        unify(x[1], channels, "the channels do not fit the anchors and classes")?;
         unify(sizes[1], Some(2), "an image's size has the wrong number of elements")?;
-        let (batch, boxes) = (
-            unify(sizes[0], x[0], "the image sizes do not fit the batch")?,
-            product(&[anchors, x[2], x[3]])?,
-        );
+        let batch = unify(sizes[0], x[0], "the image sizes do not fit the batch")?;
+        let boxes = product(&[anchors, x[2], x[3]])?;
         Ok(smallvec![shape([batch, boxes, Some(4)]), shape([batch, boxes, Some(self.classes)])])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (x, sizes, dims) = (Wide::<f64>::of(inputs[0])?, Wide::<f64>::of(inputs[1])?, inputs[0].dims());
-        let (area, anchors, sigmoid) = (dims[2] * dims[3], self.anchors.len(), |x| Unary::Sigmoid.eval(x));
-        let [boxes, scores] = [0, 1].map(|result| DenseTensor::zeros(DType::F64, outputs[result].dims()));
-        let (mut boxes, mut scores) = (boxes?, scores?);
-        let all_scores = scores.data_mut::<f64>()?;
-        for (index, corners) in boxes.data_mut::<f64>()?.chunks_exact_mut(4).enumerate() {
-            let (image, anchor, cell) = (index / area / anchors, index / area % anchors, index % area);
-            let channel = |channel: usize| x[(image * dims[1] + channel) * area + cell];
-            let entry = |entry| {
-                channel(self.overlap_share.map_or(0, |_| anchors) + anchor * (5 + self.classes) + entry)
+        let x = Reals::of(inputs[0])?;
+        let sizes = Reals::of(inputs[1])?;
+        let [_, channels, rows, columns] = Layout::Nchw.to_nchw(inputs[0].dims());
+        let cells = rows * columns;
+        let anchors = self.anchors.len();
+        let overlap_channels = if self.overlap_share.is_some() { anchors } else { 0 };
+
+        let mut boxes = Buffer::<f64>::zeros(outputs[0].numel())?;
+        let mut scores = Buffer::<f64>::zeros(outputs[1].numel())?;
+        // The boxes are in the order of image, anchor and cell.
+        for (index, corners) in boxes.chunks_exact_mut(4).enumerate() {
+            let image = index / cells / anchors;
+            let anchor = index / cells % anchors;
+            let cell = index % cells;
+            let prediction = Prediction {
+                values: &x[image * channels * cells + cell..],
+                cells,
+                anchor,
+                first_channel: overlap_channels + anchor * (Prediction::CLASSES + self.classes),
             };
-            let confidence = sigmoid(entry(4));
-            let confidence = self.overlap_share.map_or(confidence, |share| {
-                confidence.powf(1.0 - share) * sigmoid(channel(anchor)).powf(share)
-            });
+            let confidence = self.confidence(&prediction);
             if confidence < self.threshold {
                 continue;
             }
-            for (axis, position) in [cell % dims[3], cell / dims[3]].into_iter().enumerate() {
-                let side = sizes[2 * image + 1 - axis];
-                let per_cell = side / dims[3 - axis] as f64;
-                let centre = (position as f64 + (sigmoid(entry(axis)) - 0.5) * self.stretch + 0.5) * per_cell;
-                let half =
-                    entry(2 + axis).exp() * self.anchors[anchor][axis] * per_cell / self.downsampling / 2.0;
-                let (low, high) = (centre - half, centre + half);
-                (corners[axis], corners[axis + 2]) =
-                    if self.clips { (low.max(0.0), high.min(side - 1.0)) } else { (low, high) };
+            let [left, right] = self.edges(&prediction, 0, cell % columns, columns, sizes[2 * image + 1]);
+            let [top, bottom] = self.edges(&prediction, 1, cell / columns, rows, sizes[2 * image]);
+            corners.copy_from_slice(&[left, top, right, bottom]);
+            for class in 0..self.classes {
+                scores[index * self.classes + class] =
+                    confidence * sigmoid(prediction.own(Prediction::CLASSES + class));
             }
-            (0..self.classes).for_each(|class| {
-                all_scores[index * self.classes + class] = confidence * sigmoid(entry(5 + class))
-            });
         }
-        boxes.cast_into(&mut outputs[0]).and(scores.cast_into(&mut outputs[1]))
+        store(&mut outputs[0], &boxes)?;
+        store(&mut outputs[1], &scores)
     }
 }

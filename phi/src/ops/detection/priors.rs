@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::shape;
+use super::boxes::shape;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::rules::one;
 use crate::ops::wide::fill;
@@ -11,10 +11,10 @@ use crate::{DType, DenseTensor, Fact, Result};
 
 /// One of the boxes at each position. Pairs are horizontal, vertical, and in the image's pixels.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct PriorShape {
+    /// The width and height.
     pub size: [f64; 2],
-    /// Its cell in a grid of this many cells a side, which covers one step.
+    /// For a density prior, its cell in a grid that covers one step, and the number of cells along a side of that grid.
     pub cell: Option<([usize; 2], usize)>,
 }
 
@@ -23,17 +23,52 @@ compare_attributes!(PriorShape: Self { size as bits, cell });
 /// Boxes `[rows, columns, shapes, 4]`. Operands: the feature map, and perhaps the image, of whose size the
 /// coordinates are then fractions.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Priors {
+    /// The boxes at each position.
     pub shapes: Vec<PriorShape>,
-    /// By default, the image's size over the feature map's.
+    /// The distance between positions. By default, it is the image's size over the feature map's.
     pub step: Option<[f64; 2]>,
-    /// Of the first centre, in steps.
+    /// The centre of the first position, in steps.
     pub offset: [f64; 2],
+    /// Whether coordinates are cut to the range from 0 to 1.
     pub clips: bool,
 }
 
 compare_attributes!(Priors: Self { shapes, step as bits, offset as bits, clips });
+
+/// The positions at which boxes are centred. Pairs are horizontal, vertical.
+struct Grid {
+    step: [f64; 2],
+    /// The size of the image, by which coordinates are divided.
+    image: [f64; 2],
+}
+
+impl Priors {
+    /// One coordinate of a box at a position of the feature map. `corner` counts left, top, right and bottom.
+    fn coordinate(&self, grid: &Grid, position: [usize; 2], prior: &PriorShape, corner: usize) -> f64 {
+        let axis = corner % 2;
+        let is_low = corner < 2;
+        let shift = match prior.cell {
+            Some((cell, cells)) => {
+                // Paddle rounds the mean step, and then the side of a cell, down to whole pixels.
+                let whole_step = ((grid.step[0] + grid.step[1]) / 2.0).floor();
+                (whole_step / cells as f64).floor() * (cell[axis] as f64 + 0.5) - whole_step / 2.0
+            }
+            None => 0.0,
+        };
+        let centre = (position[axis] as f64 + self.offset[axis]) * grid.step[axis] + shift;
+        let half = if is_low { -0.5 } else { 0.5 };
+        let mut value = (centre + prior.size[axis] * half) / grid.image[axis];
+        if self.clips {
+            value = value.clamp(0.0, 1.0);
+        }
+        // A density prior never reaches outward beyond the image, whether or not it is clipped.
+        if prior.cell.is_some() {
+            value = if is_low { value.max(0.0) } else { value.min(1.0) };
+        }
+        value
+    }
+}
 
 impl Op for Priors {
     fn name(&self) -> &'static str {
@@ -51,33 +86,21 @@ impl Op for Priors {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let sides = |tensor: &DenseTensor| [3, 2].map(|axis| tensor.dims()[axis]);
-        let (map, image) =
-            (sides(inputs[0]), inputs.get(1).map_or([1; 2], |image| sides(image)).map(|side| side as f64));
-        let step = self.step.unwrap_or([0, 1].map(|axis| image[axis] / map[axis] as f64));
-        let whole_step = ((step[0] + step[1]) / 2.0).floor();
-        let corner = |position: [usize; 2], shape: &PriorShape, corner: usize| {
-            let axis = corner % 2;
-            let shift = shape.cell.map_or(0.0, |(cell, cells)| {
-                (whole_step / cells as f64).floor() * (cell[axis] as f64 + 0.5) - whole_step / 2.0
-            });
-            let centre = (position[axis] as f64 + self.offset[axis]) * step[axis] + shift;
-            let value = (centre + shape.size[axis] * if corner < 2 { -0.5 } else { 0.5 }) / image[axis];
-            let value = if self.clips { value.clamp(0.0, 1.0) } else { value };
-            if shape.cell.is_none() {
-                value
-            } else if corner < 2 {
-                value.max(0.0)
-            } else {
-                value.min(1.0)
-            }
+        let rows = inputs[0].dims()[2];
+        let columns = inputs[0].dims()[3];
+        let image = match inputs.get(1) {
+            Some(image) => [image.dims()[3] as f64, image.dims()[2] as f64],
+            None => [1.0, 1.0],
         };
-        let positions = (0..map[0] * map[1]).map(|index| [index % map[0], index / map[0]]);
-        let boxes = positions.flat_map(|position| self.shapes.iter().map(move |shape| (position, shape)));
-        fill(
-            &mut outputs[0],
-            boxes.flat_map(|(position, shape)| [0, 1, 2, 3].map(|index| corner(position, shape, index))),
-        )
+        let step = self.step.unwrap_or([image[0] / columns as f64, image[1] / rows as f64]);
+        let grid = Grid { step, image };
+        // The coordinates are in the order of row, column, shape and corner.
+        let coordinate = |index: usize| {
+            let prior = &self.shapes[index / 4 % self.shapes.len()];
+            let position = index / 4 / self.shapes.len();
+            self.coordinate(&grid, [position % columns, position / columns], prior, index % 4)
+        };
+        fill(&mut outputs[0], (0..).map(coordinate))
     }
 
     fn role(&self, _: usize) -> Role {

@@ -1,83 +1,150 @@
 //! Pooling regions of a feature map to one size.
 
-use smallvec::smallvec;
-
-use super::{Corners, box_counts, shape};
+use super::boxes::{Corners, as_boxes, box_counts, shape};
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
-use crate::ops::nn::resample::{neighbours, weigh};
+use crate::ops::nn::bilinear::{Taps, neighbours, weighted_sum};
 use crate::ops::rules::{floats, one};
-use crate::ops::wide::{Ints, Wide};
+use crate::ops::wide::{Ints, Reals, store};
 use crate::ops::{Op, PerResult, Shapes};
 use crate::scope::checkpoint;
 use crate::shape::unify;
-use crate::{DType, DenseTensor, Fact, Result};
+use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// The most samples along one side of a bin. More would mean a box far larger than any image.
 const MAX_SAMPLES: f64 = 4096.0;
 
 /// What is taken from each bin of a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum RegionPooling {
-    /// The mean of bilinear samples: this many along each side, or about one for each pixel.
+    /// The mean of bilinear samples.
     Align {
+        /// The number of samples along each side of a bin. By default there is about one for each pixel.
         samples: Option<usize>,
+        /// Whether coordinates refer to the corners of pixels, and so are moved back by half a pixel.
         is_aligned: bool,
     },
+    /// The largest pixel.
     Max,
-    /// The mean, from a channel of the bin's own.
+    /// The mean of the pixels, from a channel of the bin's own.
     PositionSensitive,
 }
 
+/// Divides each region into bins, and pools them.
+///
 /// Operands: the feature maps, the regions, and the image of each. It gives `[regions, channels, rows, columns]`.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct RegionPool {
+    /// What is taken from each bin.
     pub pooling: RegionPooling,
+    /// The number of rows and of columns of bins.
     pub bins: [usize; 2],
-    /// Of the feature map, relative to the regions.
+    /// The factor that takes the coordinates of regions to those of the feature map.
     pub scale: f32,
 }
 
 compare_attributes!(RegionPool: Self { pooling, bins, scale as bits });
 
+/// The points at which one bin reads a feature map. Its buffers are used again for each bin.
+struct BinSamples {
+    /// The positions along the vertical and the horizontal axis. Those outside the map are `None`, and count as zeros.
+    positions: [Buffer<Option<f64>>; 2],
+    /// The pixels around each point that is inside the map.
+    taps: Buffer<Taps>,
+}
+
 impl RegionPool {
-    /// The positions that a bin reads along an axis. They are `f32`, so as to round where Paddle does.
-    fn positions(&self, region: Corners, axis: usize, bin: usize, extent: usize) -> Result<Vec<Option<f64>>> {
-        let ([low, high], bins, bin) =
-            ([region[1 - axis] as f32, region[3 - axis] as f32], self.bins[axis] as f32, bin as f32);
-        let (start, end) = match self.pooling {
+    /// Appends the positions that a bin reads along the vertical axis, which is 0, or the horizontal one.
+    ///
+    /// The edges are computed in `f32`, so as to round where Paddle does.
+    fn positions(
+        &self,
+        region: Corners,
+        axis: usize,
+        bin: usize,
+        extent: usize,
+        positions: &mut Buffer<Option<f64>>,
+    ) -> Result<()> {
+        let low = region[1 - axis] as f32;
+        let high = region[3 - axis] as f32;
+        let bins = self.bins[axis] as f32;
+        let bin = bin as f32;
+        let pixels =
+            |start: f32, end: f32| (start as usize..extent.min(end as usize)).map(|pixel| Some(pixel as f64));
+        match self.pooling {
             RegionPooling::Max => {
-                let [low, high] = [low, high].map(|edge| (edge * self.scale).round());
+                let low = (low * self.scale).round();
+                let high = (high * self.scale).round();
                 let step = (high - low + 1.0).max(1.0) / bins;
-                ((bin * step).floor() + low, ((bin + 1.0) * step).ceil() + low)
+                positions.extend(pixels((bin * step).floor() + low, ((bin + 1.0) * step).ceil() + low))
             }
             RegionPooling::PositionSensitive => {
-                let [low, high] = [low.round(), high.round() + 1.0].map(|edge| edge * self.scale);
+                let low = low.round() * self.scale;
+                let high = (high.round() + 1.0) * self.scale;
                 let step = (high - low).max(0.1) / bins;
-                ((bin * step + low).floor(), ((bin + 1.0) * step + low).ceil())
+                positions.extend(pixels((bin * step + low).floor(), ((bin + 1.0) * step + low).ceil()))
             }
             RegionPooling::Align { samples, is_aligned } => {
-                let [low, high] =
-                    [low, high].map(|edge| edge * self.scale - if is_aligned { 0.5 } else { 0.0 });
-                let step = f64::from(if is_aligned { high - low } else { (high - low).max(1.0) } / bins);
+                let shift = if is_aligned { 0.5 } else { 0.0 };
+                let low = low * self.scale - shift;
+                let high = high * self.scale - shift;
+                let side = if is_aligned { high - low } else { (high - low).max(1.0) };
+                let step = f64::from(side / bins);
                 let count = samples.map_or(step.ceil(), |samples| samples as f64);
                 enforce!(
                     count <= MAX_SAMPLES,
                     InvalidArgument,
                     "the region {region:?} needs {count} samples across a bin"
                 );
-                let at = (0..count as usize)
-                    .map(|sample| f64::from(low) + step * (f64::from(bin) + (sample as f64 + 0.5) / count));
-                return Ok(at
-                    .map(|at| {
-                        (-1.0..=extent as f64).contains(&at).then(|| at.min(extent as f64 - 1.0).max(0.0))
-                    })
-                    .collect());
+                let position =
+                    |sample: usize| f64::from(low) + step * (f64::from(bin) + (sample as f64 + 0.5) / count);
+                positions.extend((0..count as usize).map(|sample| snap_to_map(position(sample), extent)))
             }
-        };
-        Ok((start as usize..extent.min(end as usize)).map(|pixel| Some(pixel as f64)).collect())
+        }
     }
+
+    /// Replaces `samples` by those of one bin, in a map of this height and width. Bins are numbered row by row.
+    fn sample(
+        &self,
+        region: Corners,
+        bin: usize,
+        extents: [usize; 2],
+        samples: &mut BinSamples,
+    ) -> Result<()> {
+        let [rows, columns] = &mut samples.positions;
+        rows.clear();
+        columns.clear();
+        self.positions(region, 0, bin / self.bins[1], extents[0], rows)?;
+        self.positions(region, 1, bin % self.bins[1], extents[1], columns)?;
+        samples.taps.clear();
+        for &y in rows.iter().flatten() {
+            for &x in columns.iter().flatten() {
+                samples.taps.push(neighbours([y, x], &extents))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of a bin in one channel of a feature map. It is zero if the bin lies outside the map.
+    fn pool(&self, samples: &BinSamples, plane: &[f64]) -> f64 {
+        if samples.taps.is_empty() {
+            return 0.0;
+        }
+        let values = samples.taps.iter().map(|taps| weighted_sum(taps, plane));
+        if self.pooling == RegionPooling::Max {
+            return values.fold(f32::MIN.into(), f64::max);
+        }
+        let [rows, columns] = &samples.positions;
+        values.sum::<f64>() / (rows.len() * columns.len()) as f64
+    }
+}
+
+/// Moves a position that is within one pixel of the map onto it. One that is further away is `None`.
+fn snap_to_map(position: f64, extent: usize) -> Option<f64> {
+    if !(-1.0..=extent as f64).contains(&position) {
+        return None;
+    }
+    Some(position.min(extent as f64 - 1.0).max(0.0))
 }
 
 impl Op for RegionPool {
@@ -90,17 +157,17 @@ impl Op for RegionPool {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, &inputs[..1]).and(floats(self, &inputs[1..2])).map(|_| smallvec![inputs[0]])
+        // The feature maps and the regions may differ in precision.
+        let result = floats(self, &inputs[..1])?;
+        floats(self, &inputs[1..2])?;
+        Ok(result)
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (mut channels, bins) =
-            (inputs[0].with_rank(4, "the feature map")?[1], self.bins[0].saturating_mul(self.bins[1]));
-        let regions = unify(
-            inputs[2].with_rank(1, "the list of images")?[0],
-            box_counts(inputs[1], 2)?[0],
-            "the images do not fit the regions",
-        )?;
+        let mut channels = inputs[0].with_rank(4, "the feature map")?[1];
+        let bins = self.bins[0].saturating_mul(self.bins[1]);
+        let images = inputs[2].with_rank(1, "the list of images")?[0];
+        let regions = unify(images, box_counts(inputs[1], 2)?[0], "the images do not fit the regions")?;
         if self.pooling == RegionPooling::PositionSensitive {
             let divides = bins > 0 && channels.is_none_or(|channels| channels.is_multiple_of(bins));
             enforce!(divides, InvalidArgument, "the channels do not divide between {bins} bins");
@@ -110,45 +177,33 @@ impl Op for RegionPool {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (x, regions, images) =
-            (Wide::<f64>::of(inputs[0])?, Wide::<f64>::of(inputs[1])?, Ints::of(inputs[2])?);
-        let (dims, bins, channels) = (inputs[0].dims(), self.bins[0] * self.bins[1], outputs[0].dims()[1]);
-        let mut result = DenseTensor::zeros(DType::F64, outputs[0].dims())?;
-        for ((out, &region), &image) in result
-            .data_mut::<f64>()?
-            .chunks_mut(channels * bins)
-            .zip(regions.as_chunks().0)
-            .zip(images.iter())
-        {
+        let maps = Reals::of(inputs[0])?;
+        let regions = Reals::of(inputs[1])?;
+        let images = Ints::of(inputs[2])?;
+        let [batch, map_channels, height, width] = Layout::Nchw.to_nchw(inputs[0].dims());
+        let channels = outputs[0].dims()[1];
+        let bins = self.bins[0] * self.bins[1];
+        let is_position_sensitive = self.pooling == RegionPooling::PositionSensitive;
+
+        let mut pooled = Buffer::zeros(outputs[0].numel())?;
+        let mut samples = BinSamples { positions: [Buffer::new(), Buffer::new()], taps: Buffer::new() };
+        for (index, &region) in as_boxes(&regions).iter().enumerate() {
             checkpoint()?;
+            let image = images[index];
             enforce!(
-                (0..dims[0] as i64).contains(&image),
+                (0..batch as i64).contains(&image),
                 OutOfRange,
-                "a region belongs to image {image} of {}",
-                dims[0]
+                "a region belongs to image {image} of {batch}"
             );
             for bin in 0..bins {
-                let rows = self.positions(region, 0, bin / self.bins[1], dims[2])?;
-                let columns = self.positions(region, 1, bin % self.bins[1], dims[3])?;
-                let points =
-                    rows.iter().flatten().flat_map(|&y| columns.iter().flatten().map(move |&x| [y, x]));
-                let samples: Vec<_> = points.map(|point| neighbours(point, &dims[2..])).collect();
-                for channel in (0..channels).filter(|_| !samples.is_empty()) {
-                    let source = if self.pooling == RegionPooling::PositionSensitive {
-                        channel * bins + bin
-                    } else {
-                        channel
-                    };
-                    let values = samples.iter().map(|taps| {
-                        weigh(taps, &x[(image as usize * dims[1] + source) * dims[2] * dims[3]..])
-                    });
-                    out[channel * bins + bin] = match self.pooling {
-                        RegionPooling::Max => values.fold(f32::MIN.into(), f64::max),
-                        _ => values.sum::<f64>() / (rows.len() * columns.len()) as f64,
-                    };
+                self.sample(region, bin, [height, width], &mut samples)?;
+                for channel in 0..channels {
+                    let source = if is_position_sensitive { channel * bins + bin } else { channel };
+                    let plane = &maps[(image as usize * map_channels + source) * height * width..];
+                    pooled[(index * channels + channel) * bins + bin] = self.pool(&samples, plane);
                 }
             }
         }
-        result.cast_into(&mut outputs[0])
+        store(&mut outputs[0], &pooled)
     }
 }

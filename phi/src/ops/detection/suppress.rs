@@ -1,19 +1,24 @@
 //! Non-maximum suppression.
 
+use std::ops::Range;
+
 use smallvec::smallvec;
 
-use super::{Corners, box_counts, overlap, ranked, shape, suppress};
+use super::boxes::{Corners, as_boxes, box_counts, overlap, shape};
+use super::selection::{Greedy, best_first, ranked};
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::rules::{floats, one};
-use crate::ops::wide::{Ints, Wide, integers, reals_as};
+use crate::ops::wide::{Ints, Reals, index_tensor, real_tensor};
 use crate::ops::{Op, PerResult, Shapes};
-use crate::shape::unify;
+use crate::scope::checkpoint;
+use crate::shape::unify_all;
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// The indices of the boxes to keep, of a list that is best first.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Nms {
+    /// The most that a box may overlap a better one, as their intersection over their union.
     pub threshold: f64,
 }
 
@@ -25,7 +30,8 @@ impl Op for Nms {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, inputs).map(|_| smallvec![DType::I64])
+        floats(self, inputs)?;
+        Ok(smallvec![DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -34,10 +40,11 @@ impl Op for Nms {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let boxes = Wide::<f64>::of(inputs[0])?;
-        let boxes = boxes.as_chunks().0;
-        let kept = suppress((0..boxes.len()).collect(), |index| boxes[index], self.threshold, 1.0, 0.0)?;
-        outputs[0] = integers(DType::I64, &[kept.len()], kept)?;
+        let boxes = Reals::of(inputs[0])?;
+        let boxes = as_boxes(&boxes);
+        let greedy = Greedy { threshold: self.threshold, eta: 1.0, offset: 0.0, limit: None };
+        let kept = greedy.select(0..boxes.len(), |index| boxes[index])?;
+        outputs[0] = index_tensor(DType::I64, &[kept.len()], kept.iter().copied())?;
         Ok(())
     }
 
@@ -48,12 +55,21 @@ impl Op for Nms {
 
 /// What happens to a box that overlaps a better one of its class.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub enum Suppression {
     /// It is dropped. The results are in the order of their classes.
-    Greedy { threshold: f64, eta: f64 },
-    /// Its score decays, linearly or by a Gaussian, and it is dropped at `threshold`. The best result comes first.
-    Matrix { threshold: f64, sigma: Option<f64> },
+    Greedy {
+        /// The most that a box may overlap a better one.
+        threshold: f64,
+        /// If it is below 1, each kept box multiplies the threshold by it, until that is down to 0.5.
+        eta: f64,
+    },
+    /// Its score decays. The best result comes first.
+    Matrix {
+        /// The decayed score that a box must exceed to be kept.
+        threshold: f64,
+        /// The factor in the exponent of a Gaussian decay. Without it, the decay is linear.
+        sigma: Option<f64>,
+    },
 }
 
 compare_attributes!(Suppression: Self::Greedy { threshold as bits, eta as bits }, Self::Matrix { threshold as bits, sigma as bits });
@@ -64,13 +80,18 @@ compare_attributes!(Suppression: Self::Greedy { threshold as bits, eta as bits }
 /// scores `[boxes, classes]` and perhaps each image's number of boxes. It gives rows of class, score and box
 /// with an LoD of images, each row's index among the boxes, and each image's number of rows.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct MulticlassNms {
+    /// What happens to a box that overlaps a better one of its class.
     pub suppression: Suppression,
+    /// The score that a box must exceed to be a candidate.
     pub score_threshold: f64,
+    /// The most candidates of each class in an image.
     pub per_class: Option<usize>,
+    /// The most detections in an image.
     pub per_image: Option<usize>,
+    /// The class that is never detected.
     pub background: i64,
+    /// It is 1 if a box includes the pixels at its right and bottom coordinates, or else 0.
     pub offset: f64,
     /// Whether no detection at all gives `[[-1]]`, as in the first version of the operator.
     pub marks_nothing: bool,
@@ -78,48 +99,132 @@ pub struct MulticlassNms {
 
 compare_attributes!(MulticlassNms: Self { suppression, score_threshold as bits, per_class, per_image, background, offset as bits, marks_nothing });
 
+/// A box that was kept for a class.
 #[derive(Clone, Copy)]
 struct Detection {
     class: usize,
     score: f64,
+    /// The position of the box among those of all images.
     index: usize,
 }
 
-impl MulticlassNms {
-    fn of_class(
-        &self,
-        class: usize,
-        candidates: Vec<usize>,
-        score: impl Fn(usize) -> f64,
-        boxes: &[Corners],
-    ) -> Result<Vec<Detection>> {
-        let (threshold, sigma) = match self.suppression {
-            Suppression::Matrix { threshold, sigma } => (threshold, sigma),
-            Suppression::Greedy { threshold, eta } => {
-                let kept = suppress(candidates, |index| boxes[index], threshold, eta, self.offset)?;
-                return Ok(kept
-                    .into_iter()
-                    .map(|index| Detection { class, score: score(index), index })
-                    .collect());
-            }
-        };
-        let (mut worst, mut detections) = (Vec::new(), Vec::new());
-        for (rank, &index) in candidates.iter().enumerate() {
-            crate::scope::checkpoint()?;
-            let overlaps: Vec<_> = candidates[..rank]
-                .iter()
-                .map(|&other| overlap(boxes[index], boxes[other], self.offset))
-                .collect();
-            let decay = |(own, others): (&f64, &f64)| {
-                sigma.map_or((1.0 - own) / (1.0 - others), |sigma| {
-                    ((others * others - own * own) * sigma).exp()
-                })
-            };
-            let score = score(index) * overlaps.iter().zip(&worst).map(decay).fold(1.0, f64::min);
-            worst.push(overlaps.into_iter().fold(0.0, f64::max));
-            detections.extend((score > threshold).then_some(Detection { class, score, index }));
+/// The operands of a [`MulticlassNms`] for one image.
+struct Image<'a> {
+    /// The boxes of all images.
+    boxes: &'a [Corners],
+    /// The scores of all images.
+    scores: &'a [f64],
+    classes: usize,
+    /// Whether all classes share their boxes, as in the first form of the operands.
+    shares_boxes: bool,
+    /// The image's own rows. A row is one box if the classes share it, or else one box for each class.
+    rows: Range<usize>,
+}
+
+impl Image<'_> {
+    /// The indices of the image's boxes for a class.
+    fn boxes_of(&self, class: usize) -> impl Iterator<Item = usize> {
+        self.rows.clone().map(move |row| if self.shares_boxes { row } else { row * self.classes + class })
+    }
+
+    /// The score of one of those boxes.
+    fn score(&self, class: usize, index: usize) -> f64 {
+        if !self.shares_boxes {
+            return self.scores[index];
         }
-        Ok(detections)
+        let first_of_image = self.rows.start * self.classes;
+        self.scores[first_of_image + class * self.rows.len() + (index - self.rows.start)]
+    }
+}
+
+impl MulticlassNms {
+    /// The number of rows of each image.
+    fn rows_per_image(inputs: &[&DenseTensor]) -> Result<Buffer<usize>> {
+        let score_dims = inputs[1].dims();
+        if let [images, _, boxes] = *score_dims {
+            return Buffer::filled(images, boxes);
+        }
+        let rows = score_dims[0];
+        let Some(counts) = inputs.get(2) else { return Buffer::filled(1, rows) };
+        // A negative count becomes so large that the sum saturates.
+        let counts = Buffer::collect(Ints::of(counts)?.iter().map(|&count| count as usize))?;
+        let total = counts.iter().fold(0_usize, |sum, &count| sum.saturating_add(count));
+        enforce!(total == rows, InvalidArgument, "the images' numbers of boxes do not add up to {rows}");
+        Ok(counts)
+    }
+
+    /// Appends the detections of one image to `found`.
+    fn detect(&self, image: &Image, found: &mut Buffer<Detection>) -> Result<()> {
+        if image.rows.is_empty() {
+            return Ok(());
+        }
+        let mut kept = Buffer::new();
+        for class in 0..image.classes {
+            if class as i64 != self.background {
+                self.detect_class(image, class, &mut kept)?;
+            }
+        }
+        let score = |position: usize| kept[position].score;
+        let mut best = ranked(0..kept.len(), score, self.per_image)?;
+        if let Suppression::Greedy { .. } = self.suppression {
+            // Within a class, Paddle orders shared boxes by their scores, and the others by their indices.
+            best.sort_unstable_by(|&a, &b| {
+                let within_class = if image.shares_boxes {
+                    best_first(a, b, score)
+                } else {
+                    kept[a].index.cmp(&kept[b].index)
+                };
+                kept[a].class.cmp(&kept[b].class).then(within_class)
+            });
+        }
+        found.extend(best.iter().map(|&position| kept[position]))
+    }
+
+    /// Appends the boxes of one class that survive suppression to `kept`.
+    fn detect_class(&self, image: &Image, class: usize, kept: &mut Buffer<Detection>) -> Result<()> {
+        let score = |index: usize| image.score(class, index);
+        let likely = image.boxes_of(class).filter(|&index| score(index) > self.score_threshold);
+        let candidates = ranked(likely, score, self.per_class)?;
+        match self.suppression {
+            Suppression::Greedy { threshold, eta } => {
+                let greedy = Greedy { threshold, eta, offset: self.offset, limit: None };
+                let survivors = greedy.select(candidates.iter().copied(), |index| image.boxes[index])?;
+                kept.extend(survivors.iter().map(|&index| Detection { class, score: score(index), index }))
+            }
+            Suppression::Matrix { threshold, sigma } => {
+                let decays = self.decays(&candidates, image.boxes, sigma)?;
+                let decayed = candidates.iter().zip(decays.iter()).map(|(&index, decay)| Detection {
+                    class,
+                    score: score(index) * decay,
+                    index,
+                });
+                kept.extend(decayed.filter(|detection| detection.score > threshold))
+            }
+        }
+    }
+
+    /// The factor by which matrix suppression lowers the score of each candidate, of some that are best first.
+    fn decays(&self, candidates: &[usize], boxes: &[Corners], sigma: Option<f64>) -> Result<Buffer<f64>> {
+        let mut decays = Buffer::with_capacity(candidates.len())?;
+        // This has each earlier candidate's largest overlap with a better one. The larger that is, the less the
+        // candidate suppresses others.
+        let mut largest_overlaps = Buffer::<f64>::with_capacity(candidates.len())?;
+        for &index in candidates {
+            checkpoint()?;
+            let mut decay = 1.0_f64;
+            let mut largest = 0.0_f64;
+            for (&better, &its_largest) in candidates.iter().zip(largest_overlaps.iter()) {
+                let own = overlap(boxes[index], boxes[better], self.offset);
+                decay = decay.min(match sigma {
+                    Some(sigma) => ((its_largest * its_largest - own * own) * sigma).exp(),
+                    None => (1.0 - own) / (1.0 - its_largest),
+                });
+                largest = largest.max(own);
+            }
+            decays.push(decay)?;
+            largest_overlaps.push(largest)?;
+        }
+        Ok(decays)
     }
 }
 
@@ -129,7 +234,8 @@ impl Op for MulticlassNms {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, &inputs[..2]).map(|_| smallvec![inputs[0], DType::I32, DType::I32])
+        floats(self, &inputs[..2])?;
+        Ok(smallvec![inputs[0], DType::I32, DType::I32])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -138,71 +244,42 @@ impl Op for MulticlassNms {
             let ([first, second] | [first, _, second]) = scores[..] else {
                 bail!(InvalidArgument, "the scores have rank {}, not 2 or 3", scores.len())
             };
-            unify(first, boxes[0], "the scores do not fit the boxes").and(unify(
-                second,
-                boxes[1],
-                "the scores do not fit the boxes",
-            ))?;
+            unify_all(&[first, second], &boxes, "the scores do not fit the boxes")?;
         }
-        Ok(smallvec![
-            shape([None, (!self.marks_nothing).then_some(6)]),
-            shape([None, Some(1)]),
-            shape([None])
-        ])
+        let row_len = if self.marks_nothing { None } else { Some(6) };
+        Ok(smallvec![shape([None, row_len]), shape([None, Some(1)]), shape([None])])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (boxes, scores, dims) =
-            (Wide::<f64>::of(inputs[0])?, Wide::<f64>::of(inputs[1])?, inputs[1].dims());
-        let (boxes, classes, are_shared) = (boxes.as_chunks().0, dims[1], dims.len() == 3);
-        let counts: Vec<_> = match inputs.get(2) {
-            _ if are_shared => DenseTensor::zeros(DType::I64, &dims[..1]).map(|_| vec![dims[2]; dims[0]])?,
-            Some(counts) => Ints::of(counts)?.iter().map(|&count| count as usize).collect(),
-            None => vec![dims[0]],
-        };
-        let total = counts.iter().fold(0_usize, |sum, &count| sum.saturating_add(count));
-        enforce!(
-            are_shared || total == dims[0],
-            InvalidArgument,
-            "the images' numbers of boxes do not add up to {}",
-            dims[0]
-        );
-        let (mut found, mut ends, mut first) = (Vec::<Detection>::new(), vec![0], 0);
-        for count in counts {
-            let mut own = Vec::new();
-            for class in (0..classes).filter(|&class| count > 0 && class as i64 != self.background) {
-                let score = |index: usize| {
-                    scores[if are_shared { first * classes + class * count + index - first } else { index }]
-                };
-                let indices = (first..first + count)
-                    .map(|index| if are_shared { index } else { index * classes + class });
-                let candidates = ranked(
-                    indices.filter(|&index| score(index) > self.score_threshold),
-                    score,
-                    self.per_class,
-                );
-                own.extend(self.of_class(class, candidates, score, boxes)?);
-            }
-            let mut best: Vec<_> = ranked(0..own.len(), |rank| own[rank].score, self.per_image)
-                .into_iter()
-                .map(|rank| own[rank])
-                .collect();
-            if let Suppression::Greedy { .. } = self.suppression {
-                best.sort_by_key(|detection| (detection.class, if are_shared { 0 } else { detection.index }));
-            }
-            found.extend(best);
-            ends.push(found.len());
-            first += count;
+        let boxes = Reals::of(inputs[0])?;
+        let boxes = as_boxes(&boxes);
+        let scores = Reals::of(inputs[1])?;
+        let classes = inputs[1].dims()[1];
+        let shares_boxes = inputs[1].dims().len() == 3;
+
+        let mut found = Buffer::new();
+        let mut lod = Buffer::filled(1, 0)?;
+        let mut first_row = 0;
+        for &count in Self::rows_per_image(inputs)?.iter() {
+            let rows = first_row..first_row + count;
+            self.detect(&Image { boxes, scores: &scores, classes, shares_boxes, rows }, &mut found)?;
+            lod.push(found.len())?;
+            first_row += count;
         }
-        let rows = found.iter().flat_map(|&Detection { class, score, index }| {
-            [class as f64, score].into_iter().chain(boxes[index])
-        });
-        outputs[0] = match found.is_empty() && self.marks_nothing {
-            true => reals_as(inputs[0].dtype(), &[1, 1], [-1.0])?.with_lod(vec![vec![0, 1]])?,
-            false => reals_as(inputs[0].dtype(), &[found.len(), 6], rows)?.with_lod(vec![ends.clone()])?,
+
+        let dtype = inputs[0].dtype();
+        let indices = found.iter().map(|detection| detection.index);
+        outputs[1] = index_tensor(DType::I32, &[found.len(), 1], indices)?;
+        outputs[2] =
+            index_tensor(DType::I32, &[lod.len() - 1], lod.windows(2).map(|pair| pair[1] - pair[0]))?;
+        outputs[0] = if found.is_empty() && self.marks_nothing {
+            real_tensor(dtype, &[1, 1], [-1.0])?.with_lod(vec![vec![0, 1]])?
+        } else {
+            let row =
+                |&Detection { class, score, index }| [class as f64, score].into_iter().chain(boxes[index]);
+            real_tensor(dtype, &[found.len(), 6], found.iter().flat_map(row))?
+                .with_lod(vec![lod.into_vec()])?
         };
-        outputs[1] = integers(DType::I32, &[found.len(), 1], found.iter().map(|detection| detection.index))?;
-        outputs[2] = integers(DType::I32, &[ends.len() - 1], ends.windows(2).map(|pair| pair[1] - pair[0]))?;
         Ok(())
     }
 

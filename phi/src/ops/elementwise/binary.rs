@@ -2,52 +2,65 @@
 
 use std::sync::Arc;
 
+use crate::ops::buffer::Buffer;
 use crate::ops::rules::{one, reals};
-use crate::ops::wide::{Number, as_numbers};
+use crate::ops::wide::{Number, Wide, store, with_number};
 use crate::ops::{Op, PerResult, Shapes};
 use crate::strided::{self, Walk};
-use crate::{DType, DenseTensor, Fact, Result, Scalar, shape};
+use crate::{DType, DenseTensor, Fact, Result, shape};
 
-/// Elementwise arithmetic, broadcast by NumPy's rule.
+/// Elementwise arithmetic on operands `a` and `b`, broadcast by NumPy's rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Binary {
+    /// `a + b`.
     Add,
+    /// `a - b`.
     Subtract,
+    /// `a * b`.
     Multiply,
-    /// Integers round towards zero.
+    /// `a / b`. Integers round towards zero.
     Divide,
+    /// The larger operand, or NaN if either is NaN.
     Maximum,
+    /// The smaller operand, or NaN if either is NaN.
     Minimum,
+    /// `a` to the power of `b`.
     Power,
+    /// `a / b`, rounded down.
     FloorDivide,
-    /// It has the sign of the divisor.
+    /// What [`FloorDivide`](Self::FloorDivide) leaves over, which has the sign of `b`.
     Remainder,
-    /// Of a number and NaN, these two give the number.
+    /// The larger operand. Of a number and NaN, it is the number.
     Fmax,
+    /// The smaller operand. Of a number and NaN, it is the number.
     Fmin,
+    /// The angle of the point whose x is `b` and whose y is `a`.
     Atan2,
+    /// The magnitude of `a` with the sign of `b`.
     CopySign,
-    /// These five take integers, and the first three `bool` too.
+    /// The bitwise AND of integers or booleans.
     And,
+    /// The bitwise OR of integers or booleans.
     Or,
+    /// The bitwise exclusive OR of integers or booleans.
     Xor,
+    /// `a << b`, for integers.
     ShiftLeft,
+    /// `a >> b`, for integers.
     ShiftRight,
 }
 
 impl Binary {
     /// The walk over the result that follows both operands.
     pub(crate) fn walk(inputs: &[&DenseTensor], out: &[usize]) -> Walk<2> {
-        let [a, b] = [0, 1].map(|operand| strided::broadcast(inputs[operand].dims(), out.len()));
+        let a = strided::broadcast(inputs[0].dims(), out.len());
+        let b = strided::broadcast(inputs[1].dims(), out.len());
         Walk::new(out, [&a, &b])
     }
 
+    /// Computes one element.
     #[inline]
     pub(in crate::ops) fn eval<N: Number>(self, a: N, b: N) -> Result<N> {
-        let (x, y, zero) = (a.to_f64(), b.to_f64(), N::from_f64(0.0));
-        let (i, j, bits) =
-            (a.to_scalar().to_i64(), b.to_scalar().to_i64(), |bits| N::from_scalar(Scalar::Int(bits)));
         Ok(match self {
             Self::Add => a.plus(b),
             Self::Subtract => a.minus(b),
@@ -55,49 +68,65 @@ impl Binary {
             Self::Divide => a.over(b)?,
             Self::Maximum => a.larger(b),
             Self::Minimum => a.smaller(b),
-            Self::Power if N::DTYPE.is_integer() && j >= 0 => {
-                bits(i.wrapping_pow(j.min(u32::MAX.into()) as u32))
-            }
-            Self::Power => N::from_f64(x.powf(y)),
-            Self::Remainder => {
-                let rest =
-                    if N::DTYPE.is_float() { N::from_f64(x % y) } else { a.minus(a.over(b)?.times(b)) };
-                if rest != zero && (rest < zero) != (b < zero) { rest.plus(b) } else { rest }
-            }
-            Self::FloorDivide if N::DTYPE.is_float() => {
-                N::from_f64(if y == 0.0 { x / y } else { ((x - Self::Remainder.eval(x, y)?) / y).round() })
-            }
-            Self::FloorDivide => a.minus(Self::Remainder.eval(a, b)?).over(b)?,
-            Self::Fmax => {
-                if a > b || y.is_nan() {
-                    a
-                } else {
-                    b
-                }
-            }
-            Self::Fmin => {
-                if a < b || y.is_nan() {
-                    a
-                } else {
-                    b
-                }
-            }
-            Self::Atan2 => N::from_f64(x.atan2(y)),
-            Self::CopySign => N::from_f64(x.copysign(y)),
-            Self::And => bits(i & j),
-            Self::Or => bits(i | j),
-            Self::Xor => bits(i ^ j),
-            Self::ShiftLeft => bits(i.unbounded_shl(j.try_into().unwrap_or(64))),
-            Self::ShiftRight => bits(i.unbounded_shr(j.try_into().unwrap_or(64))),
+            Self::Power => power(a, b),
+            Self::Remainder => remainder(a, b)?,
+            Self::FloorDivide => floor_divide(a, b)?,
+            Self::Fmax if a > b || b.to_f64().is_nan() => a,
+            Self::Fmin if a < b || b.to_f64().is_nan() => a,
+            Self::Fmax | Self::Fmin => b,
+            Self::Atan2 => N::from_f64(a.to_f64().atan2(b.to_f64())),
+            Self::CopySign => N::from_f64(a.to_f64().copysign(b.to_f64())),
+            Self::And => N::from_i64(a.to_i64() & b.to_i64()),
+            Self::Or => N::from_i64(a.to_i64() | b.to_i64()),
+            Self::Xor => N::from_i64(a.to_i64() ^ b.to_i64()),
+            Self::ShiftLeft => N::from_i64(a.to_i64().unbounded_shl(shift_count(b))),
+            Self::ShiftRight => N::from_i64(a.to_i64().unbounded_shr(shift_count(b))),
         })
     }
 
-    fn compute<N: Number>(self, walk: &Walk<2>, inputs: &[&[N]], out: &mut [N]) -> Result<()> {
-        for (result, [i, j]) in out.iter_mut().zip(walk.offsets(0)) {
-            *result = self.eval(inputs[0][i as usize], inputs[1][j as usize])?;
+    fn compute<N: Number>(self, inputs: &[&DenseTensor], out: &mut DenseTensor) -> Result<()> {
+        let a = Wide::<N>::of(inputs[0])?;
+        let b = Wide::<N>::of(inputs[1])?;
+        let walk = Self::walk(inputs, out.dims());
+        let mut results = Buffer::zeros(out.numel())?;
+        for (result, [i, j]) in results.iter_mut().zip(walk.offsets(0)) {
+            *result = self.eval(a[i as usize], b[j as usize])?;
         }
-        Ok(())
+        store(out, &results)
     }
+}
+
+/// A power, which for integers is exact unless the exponent is negative.
+fn power<N: Number>(base: N, exponent: N) -> N {
+    if N::DTYPE.is_integer() && exponent.to_i64() >= 0 {
+        let exponent = u32::try_from(exponent.to_i64()).unwrap_or(u32::MAX);
+        return N::from_i64(base.to_i64().wrapping_pow(exponent));
+    }
+    N::from_f64(base.to_f64().powf(exponent.to_f64()))
+}
+
+/// Python's `a % b`. Rust's has the sign of `a` instead.
+fn remainder<N: Number>(a: N, b: N) -> Result<N> {
+    let zero = N::from_f64(0.0);
+    let rest =
+        if N::DTYPE.is_float() { N::from_f64(a.to_f64() % b.to_f64()) } else { a.minus(a.over(b)?.times(b)) };
+    let has_wrong_sign = rest != zero && (rest < zero) != (b < zero);
+    Ok(if has_wrong_sign { rest.plus(b) } else { rest })
+}
+
+/// Python's `a // b`.
+fn floor_divide<N: Number>(a: N, b: N) -> Result<N> {
+    if N::DTYPE.is_float() && b.to_f64() == 0.0 {
+        return a.over(b);
+    }
+    let quotient = a.minus(remainder(a, b)?).over(b)?;
+    // A floating-point quotient is whole only up to its rounding error.
+    Ok(if N::DTYPE.is_float() { N::from_f64(quotient.to_f64().round()) } else { quotient })
+}
+
+/// The distance of a shift. A negative one shifts every bit out, as one that is too large does.
+fn shift_count<N: Number>(count: N) -> u32 {
+    count.to_i64().try_into().unwrap_or(i64::BITS)
 }
 
 impl Op for Binary {
@@ -142,8 +171,7 @@ impl Op for Binary {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let walk = Self::walk(inputs, outputs[0].dims());
-        as_numbers!(inputs, &mut outputs[0], |inputs, out| self.compute(&walk, inputs, out))
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs, &mut outputs[0]))
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {

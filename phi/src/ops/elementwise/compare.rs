@@ -1,28 +1,34 @@
-//! Comparisons.
+//! Comparisons of two tensors.
 
 use smallvec::smallvec;
 
 use crate::ops::rules::reals;
+use crate::ops::wide::{Number, Wide, with_number};
 use crate::ops::{Binary, Op, PerResult, Shapes};
-use crate::{Bool, DType, DenseTensor, Element, Fact, Result};
+use crate::{Bool, DType, DenseTensor, Fact, Result};
 
 /// Compares two tensors element by element, broadcast by NumPy's rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Compare {
+    /// `a < b`.
     Less,
+    /// `a <= b`.
     LessEqual,
+    /// `a > b`.
     Greater,
+    /// `a >= b`.
     GreaterEqual,
+    /// `a == b`.
     Equal,
+    /// `a != b`.
     NotEqual,
 }
 
 impl Compare {
-    fn compute<N: Element + PartialOrd>(self, inputs: &[&DenseTensor], out: &mut DenseTensor) -> Result<()> {
-        let (walk, a, b) =
-            (Binary::walk(inputs, out.dims()), inputs[0].cast(N::DTYPE)?, inputs[1].cast(N::DTYPE)?);
-        let (a, b) = (a.data::<N>()?, b.data::<N>()?);
+    fn compute<N: Number>(self, inputs: &[&DenseTensor], out: &mut DenseTensor) -> Result<()> {
+        let a = Wide::<N>::of(inputs[0])?;
+        let b = Wide::<N>::of(inputs[1])?;
+        let walk = Binary::walk(inputs, out.dims());
         let holds = match self {
             Self::Less => N::lt,
             Self::LessEqual => N::le,
@@ -51,7 +57,8 @@ impl Op for Compare {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![DType::Bool])
+        reals(self, inputs)?;
+        Ok(smallvec![DType::Bool])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -59,8 +66,7 @@ impl Op for Compare {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let compute = if inputs[0].dtype().is_float() { Self::compute::<f64> } else { Self::compute::<i64> };
-        compute(*self, inputs, &mut outputs[0])
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs, &mut outputs[0]))
     }
 
     fn is_elementwise(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ops::rules::{floats, one, reals};
-use crate::ops::wide::{as_numbers, widened};
+use crate::ops::wide::{Reals, Wide, fill, with_number};
 use crate::ops::{Op, PerResult, Scale, Shapes, Unary};
 use crate::{DType, DenseTensor, Fact, Result};
 
@@ -37,10 +37,8 @@ impl Op for Unary {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        widened(inputs, &mut outputs[0], |inputs, out| {
-            out.iter_mut().zip(inputs[0]).for_each(|(y, &x)| *y = self.eval(x));
-            Ok(())
-        })
+        let x = Reals::of(inputs[0])?;
+        fill(&mut outputs[0], x.iter().map(|&x| self.eval(x)))
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
@@ -66,7 +64,10 @@ impl Op for Scale {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(x[0], out))
+        with_number!(inputs[0].dtype(), N => {
+            let x = Wide::<N>::of(inputs[0])?;
+            fill(&mut outputs[0], x.iter().map(|&x| self.eval(x)))
+        })
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {

@@ -1,49 +1,67 @@
-//! Functions of one element.
+//! Functions of one element, as plain values.
+//!
+//! The `Op` trait names them through `Epilogue`, so their implementations of it are apart, in `map.rs`.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::Result;
 use crate::ops::Function;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::wide::Number;
 
 /// A function applied to each element of a floating-point tensor.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub enum Unary {
+    /// `max(x, 0)`.
     Relu,
+    /// `clamp(x, min, max)`.
     Clip {
+        /// The lower bound.
         min: f32,
+        /// The upper bound.
         max: f32,
     },
+    /// `x`, or `slope * x` below zero.
     LeakyRelu {
+        /// The factor for negative elements.
         slope: f32,
     },
-    /// `clamp(slope * x + offset, 0, 1)`. One model can use several slopes, so never assume 1/6.
+    /// `clamp(slope * x + offset, 0, 1)`.
     HardSigmoid {
+        /// The factor. One model can use several, so never assume 1/6.
         slope: f32,
+        /// The value at zero.
         offset: f32,
     },
+    /// `x * clamp(x + 3, 0, 6) / 6`.
     HardSwish,
+    /// `1 / (1 + exp(-x))`.
     Sigmoid,
+    /// `x * sigmoid(x)`.
     Swish,
+    /// The hyperbolic tangent.
     Tanh,
+    /// `x` times the standard normal distribution function at `x`.
     Gelu,
     /// GELU by its tanh approximation.
     GeluTanh,
+    /// The exponential function.
     Exp,
+    /// The natural logarithm.
     Log,
+    /// The absolute value.
     Abs,
+    /// The square root.
     Sqrt,
+    /// `1 / sqrt(x)`.
     Rsqrt,
-    /// One that has no tuned form.
+    /// A function that has no tuned form.
     Other(Function),
 }
 
 compare_attributes!(Unary: Self::Relu, Self::Clip { min as bits, max as bits }, Self::LeakyRelu { slope as bits }, Self::HardSigmoid { slope as bits, offset as bits }, Self::HardSwish, Self::Sigmoid, Self::Swish, Self::Tanh, Self::Gelu, Self::GeluTanh, Self::Exp, Self::Log, Self::Abs, Self::Sqrt, Self::Rsqrt, Self::Other(function));
 
 impl Unary {
-    /// The function itself.
+    /// The value of the function.
     pub fn eval(self, x: f64) -> f64 {
         let clamp = |x: f64, min: f64, max: f64| x.larger(min).smaller(max);
         match self {
@@ -77,27 +95,26 @@ impl Unary {
 
 /// `scale * x + bias`. For integer tensors both numbers lose their fractions first, as in Paddle.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct Scale {
+    /// The factor.
     pub scale: f64,
+    /// The addend, which applies after the factor.
     pub bias: f64,
 }
 
 compare_attributes!(Scale: Self { scale as bits, bias as bits });
 
 impl Scale {
-    /// The one that changes nothing.
+    /// The scale that changes nothing.
     pub const IDENTITY: Self = Self { scale: 1.0, bias: 0.0 };
 
-    /// This one, then `next`.
+    /// The scale that applies this one and then `next`.
     pub fn then(self, next: Self) -> Self {
         Self { scale: self.scale * next.scale, bias: self.bias * next.scale + next.bias }
     }
 
-    pub(super) fn compute<N: Number>(self, x: &[N], out: &mut [N]) -> Result<()> {
-        out.iter_mut()
-            .zip(x)
-            .for_each(|(y, x)| *y = x.times(N::from_f64(self.scale)).plus(N::from_f64(self.bias)));
-        Ok(())
+    /// Computes one element.
+    pub(super) fn eval<N: Number>(self, x: N) -> N {
+        x.times(N::from_f64(self.scale)).plus(N::from_f64(self.bias))
     }
 }

@@ -8,7 +8,8 @@ use crate::ops::rules::one;
 use crate::ops::{Op, PerResult, Shapes, evaluate};
 use crate::{DType, DenseTensor, Fact, Result};
 
-/// An operator, and the values that it takes. The chain's operands come first, then each link's result.
+/// An operator, and the numbers of the values that it takes. The chain's operands are numbered first, then each
+/// link's result.
 pub type Link = (Arc<dyn Op>, Vec<usize>);
 
 /// Elementwise operators that one kernel computes without storing what lies between. It gives the last result.
@@ -21,20 +22,27 @@ impl Chain {
 
     /// An elementwise operator as a chain, if it is one.
     pub fn of(op: &Arc<dyn Op>, operands: usize) -> Option<Self> {
-        let is_elementwise = op.is_elementwise();
-        op.downcast()
-            .cloned()
-            .or_else(|| is_elementwise.then(|| Self(vec![(op.clone(), (0..operands).collect())])))
+        if let Some(chain) = op.downcast::<Self>() {
+            return Some(chain.clone());
+        }
+        if !op.is_elementwise() {
+            return None;
+        }
+        Some(Self(vec![(op.clone(), (0..operands).collect())]))
     }
 
-    /// Something about every value, from the same about the operands.
+    /// Computes something for every value, such as its type, given the same for the operands.
+    ///
+    /// `link` computes it for one operator's result.
     pub fn trace<T>(
         &self,
         mut values: Vec<T>,
         mut link: impl FnMut(&dyn Op, &[&T]) -> Result<T>,
     ) -> Result<Vec<T>> {
         for (op, operands) in &self.0 {
-            values.push(link(&**op, &operands.iter().map(|&operand| &values[operand]).collect::<Vec<_>>())?);
+            let operands: Vec<&T> = operands.iter().map(|&operand| &values[operand]).collect();
+            let result = link(&**op, &operands)?;
+            values.push(result);
         }
         Ok(values)
     }
@@ -42,7 +50,8 @@ impl Chain {
     /// The type of every value.
     pub fn value_dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
         self.trace(inputs.to_vec(), |op, dtypes| {
-            Ok(op.dtypes(&dtypes.iter().copied().copied().collect::<Vec<_>>())?[0])
+            let dtypes: Vec<DType> = dtypes.iter().map(|&&dtype| dtype).collect();
+            Ok(op.dtypes(&dtypes)?[0])
         })
     }
 }
@@ -53,7 +62,8 @@ impl Op for Chain {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        Ok(smallvec![self.value_dtypes(inputs)?[inputs.len() + self.0.len() - 1]])
+        let dtypes = self.value_dtypes(inputs)?;
+        Ok(smallvec![dtypes[dtypes.len() - 1]])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -63,9 +73,8 @@ impl Op for Chain {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let values = self.trace(inputs.iter().map(|&input| input.clone()).collect(), |op, operands| {
-            evaluate(op, operands)
-        })?;
+        let operands = inputs.iter().map(|&input| input.clone()).collect();
+        let values = self.trace(operands, evaluate)?;
         values[values.len() - 1].cast_into(&mut outputs[0])
     }
 

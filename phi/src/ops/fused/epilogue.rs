@@ -1,4 +1,4 @@
-//! The elementwise steps that a product can take over.
+//! The elementwise steps that a convolution or a matrix product applies to its sums.
 
 use std::fmt;
 
@@ -13,9 +13,9 @@ pub struct Epilogue {
     pub bias: bool,
     /// Whether there is a residual. It broadcasts with the product, since loading cannot prove them alike.
     pub residual: bool,
-    /// Must be [fusable](Unary::is_fusable).
+    /// The activation, which must be [fusable](Unary::is_fusable).
     pub activation: Option<Unary>,
-    #[allow(missing_docs)]
+    /// The factor and the addend that are applied last.
     pub affine: Option<Scale>,
 }
 
@@ -27,21 +27,24 @@ impl Epilogue {
 
     /// The bias among an operator's operands.
     pub fn bias_in<T: Copy>(&self, inputs: &[T]) -> Option<T> {
-        self.bias.then(|| inputs[2])
+        if self.bias { Some(inputs[2]) } else { None }
     }
 
     /// The residual among an operator's operands.
     pub fn residual_in<T: Copy>(&self, inputs: &[T]) -> Option<T> {
-        self.residual.then(|| inputs[2 + usize::from(self.bias)])
+        if self.residual { Some(inputs[2 + usize::from(self.bias)]) } else { None }
     }
 }
 
+/// Lists only the steps that are present, as in `[Bias, Relu]`.
 impl fmt::Debug for Epilogue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let operands = [(self.bias, "Bias"), (self.residual, "Residual")];
         let mut steps = f.debug_list();
-        for (_, name) in operands.into_iter().filter(|operand| operand.0) {
-            steps.entry(&format_args!("{name}"));
+        if self.bias {
+            steps.entry(&format_args!("Bias"));
+        }
+        if self.residual {
+            steps.entry(&format_args!("Residual"));
         }
         steps.entries(self.activation).entries(self.affine).finish()
     }

@@ -1,11 +1,14 @@
 //! The shape rule and the reference kernel of an [`Epilogue`].
+//!
+//! They use other operators, and the `Op` trait names `Epilogue`, so they are apart from its definition.
 
 use crate::ops::rules::one;
-use crate::ops::{Binary, Epilogue, Op, Shapes, evaluate};
+use crate::ops::{Binary, Epilogue, Shapes, evaluate};
 use crate::shape::{self, Dims, Shape};
 use crate::{DenseTensor, Fact, Result};
 
 impl Epilogue {
+    /// The shape of the result, given that of the product and all of the operator's operands.
     pub(in crate::ops) fn shapes(&self, product: Shape, channel_axis: usize, inputs: &[&Fact]) -> Shapes {
         if let Some(bias) = self.bias_in(inputs) {
             let channels = product.get(channel_axis).copied().unwrap_or(Some(1));
@@ -17,7 +20,7 @@ impl Epilogue {
         }
     }
 
-    /// The reference: each step as an operator of its own.
+    /// Applies each step to the product `value` as an operator of its own, and writes the result to `out`.
     pub(crate) fn apply(
         &self,
         mut value: DenseTensor,
@@ -27,6 +30,7 @@ impl Epilogue {
     ) -> Result<()> {
         let dtype = value.dtype();
         if let Some(bias) = self.bias_in(inputs) {
+            // Trailing extents of 1 line the bias up with the channel axis.
             let dims: Dims = (channel_axis..value.dims().len())
                 .map(|axis| if axis == channel_axis { bias.numel() } else { 1 })
                 .collect();
@@ -35,10 +39,11 @@ impl Epilogue {
         if let Some(residual) = self.residual_in(inputs) {
             value = evaluate(&Binary::Add, &[&value, &residual.cast(dtype)?])?;
         }
-        let steps =
-            [self.activation.as_ref().map(|op| op as &dyn Op), self.affine.as_ref().map(|op| op as &dyn Op)];
-        for step in steps.into_iter().flatten() {
-            value = evaluate(step, &[&value])?;
+        if let Some(activation) = &self.activation {
+            value = evaluate(activation, &[&value])?;
+        }
+        if let Some(affine) = &self.affine {
+            value = evaluate(affine, &[&value])?;
         }
         value.cast_into(out)
     }

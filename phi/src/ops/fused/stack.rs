@@ -1,6 +1,8 @@
-//! Convolutions that feed each other, as one operator. Only a pass creates it.
+//! Convolutions that feed each other, as one operator.
 
 use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use crate::ops::rules::{floats, one};
 use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, Shapes, evaluate};
@@ -8,9 +10,10 @@ use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// A channels-last convolution in a [`ConvStack`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Layer {
+    /// An ordinary convolution.
     Conv(Conv2d),
+    /// A transposed convolution.
     Transposed(Conv2dTranspose),
 }
 
@@ -23,7 +26,7 @@ impl Layer {
         }
     }
 
-    /// What it does to its sums.
+    /// The elementwise steps that the convolution applies to its sums.
     pub fn epilogue(&self) -> Epilogue {
         match self {
             Self::Conv(op) => op.epilogue,
@@ -37,26 +40,28 @@ impl Layer {
 pub struct ConvStack(pub Vec<Layer>);
 
 impl ConvStack {
-    /// Each layer, with the operands that follow its image.
+    /// Each layer, with the positions of its own operands: its filter, and any bias and residual.
     pub fn layers(&self) -> impl Iterator<Item = (&Layer, Range<usize>)> {
-        self.0.iter().scan(1, |next, layer| {
-            let (first, Epilogue { bias, residual, .. }) = (*next, layer.epilogue());
-            *next += 1 + usize::from(bias) + usize::from(residual);
-            Some((layer, first..*next))
+        let mut end = 1;
+        self.0.iter().map(move |layer| {
+            let start = end;
+            let epilogue = layer.epilogue();
+            end += 1 + usize::from(epilogue.bias) + usize::from(epilogue.residual);
+            (layer, start..end)
         })
     }
 
-    /// The operands of a layer that has these others.
-    pub(crate) fn operands<'a, T>(image: &'a T, others: &[&'a T]) -> smallvec::SmallVec<[&'a T; 4]> {
-        [image].into_iter().chain(others.iter().copied()).collect()
+    /// All the operands of a layer: its image, and then its own.
+    pub(crate) fn operands<'a, T>(image: &'a T, own: &[&'a T]) -> SmallVec<[&'a T; 4]> {
+        [image].into_iter().chain(own.iter().copied()).collect()
     }
 
+    /// What is known of each layer's result.
     fn results(&self, inputs: &[&Fact]) -> Result<Vec<Fact>> {
         let mut results = Vec::<Fact>::new();
         for (layer, own) in self.layers() {
-            let operands = Self::operands(results.last().unwrap_or(inputs[0]), &inputs[own]);
-            let result = layer.op().infer(&operands)?.swap_remove(0);
-            drop(operands);
+            let image = results.last().unwrap_or(inputs[0]);
+            let result = layer.op().infer(&Self::operands(image, &inputs[own]))?.swap_remove(0);
             results.push(result);
         }
         Ok(results)
@@ -73,13 +78,17 @@ impl Op for ConvStack {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        one(self.results(inputs)?.last().unwrap_or(inputs[0]).with_rank(4, "the image")?)
+        let results = self.results(inputs)?;
+        one(results.last().unwrap_or(inputs[0]).with_rank(4, "the image")?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let apply =
-            |image, (layer, own): (&Layer, _)| evaluate(layer.op(), &Self::operands(&image, &inputs[own]));
-        self.layers().try_fold(inputs[0].clone(), apply)?.cast_into(&mut outputs[0])
+        let mut image = inputs[0].clone();
+        for (layer, own) in self.layers() {
+            let result = evaluate(layer.op(), &Self::operands(&image, &inputs[own]))?;
+            image = result;
+        }
+        image.cast_into(&mut outputs[0])
     }
 
     fn layout(&self) -> Option<Layout> {
@@ -89,11 +98,12 @@ impl Op for ConvStack {
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
         let facts: Vec<_> = inputs.iter().map(|input| Fact::sized(input.dtype(), input.dims())).collect();
         let results = self.results(&Vec::from_iter(&facts)).unwrap_or_default();
-        let mut sizes =
-            results.iter().map(|result| result.dims().unwrap_or_default().iter().product::<usize>() as f64);
-        let each =
-            self.layers().map(|(layer, own)| layer.op().multiply_adds(&[inputs[0], inputs[own.start]]));
-        sizes.clone().zip(each).map(|(size, each)| size * each).sum::<f64>()
-            / sizes.next_back().unwrap_or(1.0)
+        let elements = |result: &Fact| result.dims().unwrap_or_default().iter().product::<usize>() as f64;
+        let mut total = 0.0;
+        for ((layer, own), result) in self.layers().zip(&results) {
+            // A convolution's cost per element depends only on its filter, so any image will do.
+            total += elements(result) * layer.op().multiply_adds(&[inputs[0], inputs[own.start]]);
+        }
+        total / results.last().map_or(1.0, elements)
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! Each takes the forward operands that it needs, and then the gradient of the forward result.
 
-mod gradient;
+mod derivative;
+mod layers;
+mod targets;
 
-pub use gradient::{ConvGrad, Convolution, Derivative, EmbeddingGrad, PoolGrad, SumTo, Targets};
+pub use derivative::Derivative;
+pub use layers::{ConvGrad, Convolution, EmbeddingGrad, PoolGrad, SumTo};
+pub use targets::Targets;

@@ -2,30 +2,51 @@
 
 use std::sync::Arc;
 
-use crate::ops::nn::window::Pixels;
+use super::pixels::Pixels;
 use crate::ops::rules::floats;
-use crate::ops::wide::widened;
+use crate::ops::wide::Reals;
 use crate::ops::{Epilogue, Op, PerResult, Shapes, Window, WindowAxis};
+use crate::scope::checkpoint;
 use crate::shape::{Dim, Shape, product, unify};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
-/// Operands: the image, and a filter `[outputs, inputs / groups, height, width]` in either layout.
+/// A convolution. Operands: the image, and a filter `[outputs, inputs / groups, height, width]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Conv2d {
+    /// How the filter moves over the image.
     pub window: Window,
+    /// The number of equal groups into which the channels are divided. Groups do not mix.
     pub groups: usize,
+    /// The layout of the image and of the result. The filter is the same in both.
     pub layout: Layout,
+    /// The elementwise steps that follow the sums.
     pub epilogue: Epilogue,
 }
 
 impl Conv2d {
-    /// The sweeps, and the extents of the result before the epilogue.
+    /// The window along both axes, and the extents of the result before the epilogue.
     pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([WindowAxis; 2], [usize; 4])> {
-        let (image, filter) = (inputs[0], inputs[1].dims());
-        let [rows, columns] = self.window.sweeps(self.layout, image, &filter[2..])?;
+        let image = inputs[0];
+        let filter = inputs[1].dims();
+        let [rows, columns] = self.window.axes(self.layout, image, &filter[2..])?;
         let dims = [image.dims()[0], filter[0], rows.positions()?, columns.positions()?];
         Ok(([rows, columns], self.layout.arrange(dims)))
+    }
+
+    /// How the operands connect to a result of these extents.
+    pub(in crate::ops) fn connections(
+        &self,
+        inputs: &[&DenseTensor],
+        result: &[usize],
+    ) -> Result<Connections> {
+        Ok(Connections {
+            axes: self.window.axes(self.layout, inputs[0], &inputs[1].dims()[2..])?,
+            groups: self.groups,
+            image: Pixels::new(self.layout, inputs[0].dims()),
+            filter: Pixels::new(Layout::Nchw, inputs[1].dims()),
+            result: Pixels::new(self.layout, result),
+            is_transposed: false,
+        })
     }
 }
 
@@ -44,20 +65,14 @@ impl Op for Conv2d {
         unify(channels, product(&[filter[1], Some(self.groups)])?, "input channels do not fit the filter")?;
         check_groups(filter[0], self.groups)?;
         let extent =
-            |axis, input| self.window.extent(axis, input, filter[2 + axis], |sweep| sweep.positions());
+            |axis, input| self.window.extent(axis, input, filter[2 + axis], |window| window.positions());
         let dims = self.layout.arrange([batch, filter[0], extent(0, height)?, extent(1, width)?]);
         self.epilogue.shapes(Shape::from_slice(&dims), self.layout.channel_axis(4), inputs)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (sweeps, dims) = self.geometry(inputs)?;
-        let (image, result) = (Pixels::new(self.layout, inputs[0].dims()), Pixels::new(self.layout, &dims));
-        let mut sums = DenseTensor::zeros(DType::F64, &dims)?;
-        widened::<f64>(&inputs[..2], &mut sums, |data, out| {
-            for_each_tap(&sweeps, self.groups, result, inputs[1].dims(), image, |sum, weight, pixel| {
-                out[sum] += data[0][pixel] * data[1][weight];
-            })
-        })?;
+        let (_, dims) = self.geometry(inputs)?;
+        let sums = self.connections(inputs, &dims)?.sums(inputs, &dims)?;
         self.epilogue.apply(sums, self.layout.channel_axis(4), inputs, &mut outputs[0])
     }
 
@@ -86,47 +101,63 @@ impl Op for Conv2d {
     }
 }
 
-/// Operands: the image, and a filter `[inputs, outputs / groups, height, width]`.
+/// A transposed convolution. Operands: the image, and a filter `[inputs, outputs / groups, height, width]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Conv2dTranspose {
+    /// How the filter moves over the result.
     pub window: Window,
     /// Rows and columns added at the end of the result.
     pub output_padding: [u32; 2],
-    /// Overrides `output_padding`. It picks among the sizes that convolve to the input's.
+    /// The result's height and width, which override `output_padding`. They must convolve to the image's.
     pub output_size: Option<[u32; 2]>,
+    /// The number of equal groups into which the channels are divided. Groups do not mix.
     pub groups: usize,
+    /// The layout of the image and of the result. The filter is the same in both.
     pub layout: Layout,
+    /// The elementwise steps that follow the sums.
     pub epilogue: Epilogue,
 }
 
 impl Conv2dTranspose {
-    fn extent(&self, axis: usize, sweep: WindowAxis) -> Result<usize> {
-        let full = (sweep.input - 1) * sweep.stride + sweep.span();
-        let Some(cropped) = full.checked_sub(sweep.before + sweep.after).filter(|&cropped| cropped > 0)
-        else {
-            bail!(InvalidArgument, "the padding leaves nothing of a result {full} pixels across");
-        };
-        let Some(size) = self.output_size.map(|size| size[axis] as usize) else {
+    /// The extent of the result along the vertical axis, which is 0, or the horizontal one.
+    fn extent(&self, axis: usize, window: WindowAxis) -> Result<usize> {
+        let full = (window.input - 1) * window.stride + window.span();
+        let cropped = full.saturating_sub(window.before + window.after);
+        enforce!(cropped > 0, InvalidArgument, "the padding leaves nothing of a result {full} pixels across");
+        let Some(output_size) = self.output_size else {
             return Ok(cropped + self.output_padding[axis] as usize);
         };
+        let size = output_size[axis] as usize;
+        let largest = cropped + window.stride - 1;
         enforce_ge!(size, cropped, InvalidArgument, "output_size is too small for the image");
-        enforce_le!(
-            size,
-            cropped + sweep.stride - 1,
-            InvalidArgument,
-            "output_size is too large for the image"
-        );
+        enforce_le!(size, largest, InvalidArgument, "output_size is too large for the image");
         Ok(size)
     }
 
-    /// The sweeps, and the extents of the result before the epilogue.
+    /// The window along both axes, and the extents of the result before the epilogue.
     pub(crate) fn geometry(&self, inputs: &[&DenseTensor]) -> Result<([WindowAxis; 2], [usize; 4])> {
-        let (image, filter) = (inputs[0], inputs[1].dims());
-        let [rows, columns] = self.window.sweeps(self.layout, image, &filter[2..])?;
+        let image = inputs[0];
+        let filter = inputs[1].dims();
+        let [rows, columns] = self.window.axes(self.layout, image, &filter[2..])?;
         let dims =
             [image.dims()[0], filter[1] * self.groups, self.extent(0, rows)?, self.extent(1, columns)?];
         Ok(([rows, columns], self.layout.arrange(dims)))
+    }
+
+    /// How the operands connect to a result of these extents.
+    pub(in crate::ops) fn connections(
+        &self,
+        inputs: &[&DenseTensor],
+        result: &[usize],
+    ) -> Result<Connections> {
+        Ok(Connections {
+            axes: self.window.axes(self.layout, inputs[0], &inputs[1].dims()[2..])?,
+            groups: self.groups,
+            image: Pixels::new(self.layout, inputs[0].dims()),
+            filter: Pixels::new(Layout::Nchw, inputs[1].dims()),
+            result: Pixels::new(self.layout, result),
+            is_transposed: true,
+        })
     }
 }
 
@@ -143,22 +174,17 @@ impl Op for Conv2dTranspose {
         let [batch, channels, height, width] = self.layout.to_nchw(&inputs[0].with_rank(4, "the image")?);
         let filter = inputs[1].with_rank(4, "the filter")?;
         check_groups(unify(channels, filter[0], "input channels do not fit the filter")?, self.groups)?;
-        let extent =
-            |axis, input| self.window.extent(axis, input, filter[2 + axis], |sweep| self.extent(axis, sweep));
+        let extent = |axis, input| {
+            self.window.extent(axis, input, filter[2 + axis], |window| self.extent(axis, window))
+        };
         let outputs = product(&[filter[1], Some(self.groups)])?;
         let dims = self.layout.arrange([batch, outputs, extent(0, height)?, extent(1, width)?]);
         self.epilogue.shapes(Shape::from_slice(&dims), self.layout.channel_axis(4), inputs)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (sweeps, dims) = self.geometry(inputs)?;
-        let (image, result) = (Pixels::new(self.layout, inputs[0].dims()), Pixels::new(self.layout, &dims));
-        let mut sums = DenseTensor::zeros(DType::F64, &dims)?;
-        widened::<f64>(&inputs[..2], &mut sums, |data, out| {
-            for_each_tap(&sweeps, self.groups, image, inputs[1].dims(), result, |pixel, weight, sum| {
-                out[sum] += data[0][pixel] * data[1][weight];
-            })
-        })?;
+        let (_, dims) = self.geometry(inputs)?;
+        let sums = self.connections(inputs, &dims)?.sums(inputs, &dims)?;
         self.epilogue.apply(sums, self.layout.channel_axis(4), inputs, &mut outputs[0])
     }
 
@@ -171,7 +197,8 @@ impl Op for Conv2dTranspose {
     }
 
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
-        let (filter, [down, across]) = (inputs[1].dims(), self.window.stride.map(f64::from));
+        let filter = inputs[1].dims();
+        let [down, across] = self.window.stride.map(f64::from);
         (filter[0] / self.groups * filter[2] * filter[3]) as f64 / (down * across)
     }
 
@@ -188,6 +215,7 @@ impl Op for Conv2dTranspose {
     }
 }
 
+/// Checks that the first axis of a filter divides into the groups.
 fn check_groups(filters: Dim, groups: usize) -> Result<()> {
     enforce_ge!(groups, 1, InvalidArgument, "the number of groups is too small");
     let filters = filters.unwrap_or(groups);
@@ -199,32 +227,78 @@ fn check_groups(filters: Dim, groups: usize) -> Result<()> {
     Ok(())
 }
 
-/// Visits every connection between a window's position, a weight and the pixel under it, by their offsets.
-/// A convolution gathers along these connections, and its transpose scatters.
-pub(in crate::ops) fn for_each_tap(
-    [rows, columns]: &[WindowAxis; 2],
+/// One term of a convolution, as the offsets of its pixel, its weight and the sum that it is added to.
+#[derive(Clone, Copy)]
+pub(in crate::ops) struct Connection {
+    pub image: usize,
+    pub filter: usize,
+    pub result: usize,
+}
+
+/// All the terms of a convolution or of its transpose, from which its gradients follow too.
+pub(in crate::ops) struct Connections {
+    axes: [WindowAxis; 2],
     groups: usize,
-    positions: Pixels,
-    filter: &[usize],
-    pixels: Pixels,
-    mut visit: impl FnMut(usize, usize, usize),
-) -> Result<()> {
-    let (weights, per_group) = (Pixels::new(Layout::Nchw, filter), filter[0] / groups);
-    for position @ [image, kernel, y, x] in positions.indices() {
-        if x == 0 {
-            crate::scope::checkpoint()?;
+    image: Pixels,
+    filter: Pixels,
+    result: Pixels,
+    is_transposed: bool,
+}
+
+impl Connections {
+    /// Visits every term.
+    pub fn visit(&self, mut visit: impl FnMut(Connection)) -> Result<()> {
+        // In a convolution the window has one position per pixel of the result, and covers pixels of the image.
+        // In its transpose they change places.
+        if self.is_transposed {
+            self.slide(self.image, self.result, |image, filter, result| {
+                visit(Connection { image, filter, result })
+            })
+        } else {
+            self.slide(self.result, self.image, |result, filter, image| {
+                visit(Connection { image, filter, result })
+            })
         }
-        let at = positions.at(position);
-        for (i, j) in (0..rows.taps).flat_map(|i| (0..columns.taps).map(move |j| (i, j))) {
-            if let (Some(row), Some(column)) =
-                (rows.pixel(y, i, pixels.dims[2]), columns.pixel(x, j, pixels.dims[3]))
-            {
-                for c in 0..filter[1] {
-                    let channel = kernel / per_group * filter[1] + c;
-                    visit(at, weights.at([kernel, c, i, j]), pixels.at([image, channel, row, column]));
+    }
+
+    /// Calls `visit` with the offsets of each position of the window, each weight, and the pixel under that weight.
+    fn slide(
+        &self,
+        positions: Pixels,
+        covered: Pixels,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) -> Result<()> {
+        let [rows, columns] = self.axes;
+        let [filters, depth, _, _] = self.filter.dims;
+        let filters_per_group = filters / self.groups;
+        for index @ [image, filter, y, x] in positions.indices() {
+            if x == 0 {
+                checkpoint()?;
+            }
+            let position = positions.at(index);
+            let first_channel = filter / filters_per_group * depth;
+            for i in 0..rows.taps {
+                let Some(row) = rows.pixel(y, i, covered.height()) else { continue };
+                for j in 0..columns.taps {
+                    let Some(column) = columns.pixel(x, j, covered.width()) else { continue };
+                    for channel in 0..depth {
+                        let weight = self.filter.at([filter, channel, i, j]);
+                        let pixel = covered.at([image, first_channel + channel, row, column]);
+                        visit(position, weight, pixel);
+                    }
                 }
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// The result before the epilogue, as `float64`.
+    fn sums(&self, inputs: &[&DenseTensor], dims: &[usize]) -> Result<DenseTensor> {
+        let image = Reals::of(inputs[0])?;
+        let filter = Reals::of(inputs[1])?;
+        let mut result = DenseTensor::zeros(DType::F64, dims)?;
+        let sums = result.data_mut::<f64>()?;
+        self.visit(|term| sums[term.result] += image[term.image] * filter[term.filter])?;
+        Ok(result)
+    }
 }

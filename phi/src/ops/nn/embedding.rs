@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
-use crate::ops::rules::one;
+use crate::ops::rules::{check_integers, one};
 use crate::ops::{Op, PerResult, Shapes};
-use crate::{DType, DenseTensor, Fact, Result, Scalar};
+use crate::{DType, DenseTensor, Fact, Result};
 
-/// Operands: a table `[rows, width]`, and indices of any shape.
+/// The rows of a table at some indices. Operands: the table `[rows, width]`, and indices of any shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Embedding {
     /// The index whose row reads as zeros.
@@ -19,12 +19,18 @@ pub struct Embedding {
 impl Embedding {
     /// The row for an index, unless it reads as zeros.
     pub(in crate::ops) fn row(&self, index: i64, rows: usize) -> Result<Option<usize>> {
-        let (first, all) = self.shard.unwrap_or((0, Some(rows as i64)));
-        let is_valid = Some(index) == self.padding || all.is_none_or(|all| (0..all).contains(&index));
-        enforce!(is_valid, OutOfRange, "index {index} is outside a table of {} rows", all.unwrap_or(0));
-        Ok(usize::try_from(index.wrapping_sub(first))
-            .ok()
-            .filter(|&row| row < rows && Some(index) != self.padding))
+        if Some(index) == self.padding {
+            return Ok(None);
+        }
+        let (first, whole_rows) = self.shard.unwrap_or((0, Some(rows as i64)));
+        if let Some(whole_rows) = whole_rows {
+            enforce!(
+                (0..whole_rows).contains(&index),
+                OutOfRange,
+                "index {index} is outside a table of {whole_rows} rows"
+            );
+        }
+        Ok(usize::try_from(index.wrapping_sub(first)).ok().filter(|&row| row < rows))
     }
 }
 
@@ -34,7 +40,7 @@ impl Op for Embedding {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        enforce!(inputs[1].is_integer(), InvalidArgument, "the indices are {}, not integers", inputs[1]);
+        check_integers(&inputs[1..2], "indices")?;
         Ok(smallvec![inputs[0]])
     }
 
@@ -44,13 +50,12 @@ impl Op for Embedding {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (table, rows) = (inputs[0].bytes()?, inputs[0].dims()[0]);
-        let width = inputs[0].dims()[1] * inputs[0].dtype().size();
-        for (out, index) in
-            outputs[0].bytes_mut()?.chunks_exact_mut(width).zip(inputs[1].scalars()?.map(Scalar::to_i64))
-        {
-            match self.row(index, rows)? {
-                Some(row) => out.copy_from_slice(&table[row * width..][..width]),
+        let table = inputs[0].bytes()?;
+        let rows = inputs[0].dims()[0];
+        let row_bytes = inputs[0].dims()[1] * inputs[0].dtype().size();
+        for (out, index) in outputs[0].bytes_mut()?.chunks_exact_mut(row_bytes).zip(inputs[1].scalars()?) {
+            match self.row(index.to_i64(), rows)? {
+                Some(row) => out.copy_from_slice(&table[row * row_bytes..][..row_bytes]),
                 None => out.fill(0),
             }
         }

@@ -1,33 +1,38 @@
-//! Resizing images.
+//! Resizing two-dimensional images, in the ways that have tuned kernels.
 
 use std::sync::Arc;
 
+use super::pixels::Pixels;
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
-use crate::ops::nn::window::Pixels;
 use crate::ops::rules::{attributes_after_first, floats, one};
-use crate::ops::wide::widened;
+use crate::ops::wide::{Reals, store};
 use crate::ops::{Op, PerResult, Role, Shapes};
-use crate::shape::Dim;
+use crate::shape::{Dim, NoShape};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// How a result's pixel is taken from the image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Sampling {
+    /// It is a copy of one pixel.
     Nearest,
+    /// It is interpolated between four pixels, whose positions are those of their corners.
     Bilinear,
-    /// Bilinear between the centres of pixels instead of their corners.
+    /// It is interpolated between four pixels, whose positions are those of their centres.
     BilinearHalfPixel,
 }
 
-/// Operands: the image, and optionally the result's height and width.
+/// Resizes an image. Operands: the image, and optionally the result's height and width.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Interpolate {
+    /// How a result's pixel is taken from the image.
     pub sampling: Sampling,
+    /// Whether the result's first and last pixels lie on the image's.
     pub align_corners: bool,
-    /// Gives the size when no operand does, and in any case the distance between samples.
+    /// The vertical and horizontal factors. They give the size when no operand does, and in any case the distance
+    /// between samples.
     pub scale: Option<[f32; 2]>,
+    /// The layout of the image and of the result.
     pub layout: Layout,
 }
 
@@ -36,22 +41,47 @@ compare_attributes!(Interpolate: Self { sampling, align_corners, scale as bits, 
 /// A position between two pixels.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Sample {
+    /// The pixels on either side.
     pub pixels: [usize; 2],
-    /// The share of the second.
+    /// The share of the second pixel.
     pub fraction: f32,
 }
 
 impl Interpolate {
     /// The distance in the image between neighbours in the result.
     pub(crate) fn step(&self, axis: usize, input: &[usize], output: &[usize]) -> f32 {
-        let (from, to) = (self.layout.to_nchw(input)[2 + axis], self.layout.to_nchw(output)[2 + axis]);
-        match self.scale {
-            _ if input == output => 1.0,
-            _ if to == 1 => 0.0,
-            _ if self.align_corners => (from - 1) as f32 / (to - 1) as f32,
-            Some(scale) => 1.0 / scale[axis],
-            None => from as f32 / to as f32,
+        let from = self.layout.to_nchw(input)[2 + axis];
+        let to = self.layout.to_nchw(output)[2 + axis];
+        if input == output {
+            1.0
+        } else if to == 1 {
+            0.0
+        } else if self.align_corners {
+            (from - 1) as f32 / (to - 1) as f32
+        } else if let Some(scale) = self.scale {
+            1.0 / scale[axis]
+        } else {
+            from as f32 / to as f32
         }
+    }
+
+    /// The height and width that the second operand or the scale asks for, each if it is known.
+    fn wanted_size(&self, size: Option<&Fact>, height: Dim, width: Dim) -> Result<[Option<i64>; 2], NoShape> {
+        let Some(size) = size else {
+            let Some([down, across]) = self.scale else {
+                bail!(InvalidArgument, "neither a size nor a scale is given")
+            };
+            let scaled = |extent: Dim, scale: f32| extent.map(|extent| (extent as f32 * scale) as i64);
+            return Ok([scaled(height, down), scaled(width, across)]);
+        };
+        if size.value.is_none() {
+            return Ok([None, None]);
+        }
+        let numbers = size.integers()?;
+        let [height, width] = numbers[..] else {
+            bail!(InvalidArgument, "the size of an image has {} numbers, not 2", numbers.len())
+        };
+        Ok([height, width])
     }
 
     /// Maps positions in the result to the image. It computes in `f32`, so as to round where Paddle does.
@@ -61,7 +91,8 @@ impl Interpolate {
         input: &[usize],
         output: &[usize],
     ) -> impl Fn(usize) -> Sample + Sync + use<> {
-        let (from, step) = (self.layout.to_nchw(input)[2 + axis], self.step(axis, input, output));
+        let last = self.layout.to_nchw(input)[2 + axis].saturating_sub(1);
+        let step = self.step(axis, input, output);
         let Self { sampling, align_corners, .. } = *self;
         move |index| {
             let position = match sampling {
@@ -70,8 +101,8 @@ impl Interpolate {
                 Sampling::Bilinear => step * index as f32,
                 Sampling::BilinearHalfPixel => (f64::from(step) * (index as f64 + 0.5) - 0.5).max(0.0) as f32,
             };
-            let first = (position as usize).min(from - 1);
-            Sample { pixels: [first, (first + 1).min(from - 1)], fraction: position.fract() }
+            let first = (position as usize).min(last);
+            Sample { pixels: [first, (first + 1).min(last)], fraction: position.fract() }
         }
     }
 }
@@ -88,19 +119,7 @@ impl Op for Interpolate {
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
         let [batch, channels, height, width] = self.layout.to_nchw(&inputs[0].with_rank(4, "the image")?);
         enforce!(height != Some(0) && width != Some(0), InvalidArgument, "an empty image cannot be resized");
-        let size = match (inputs.get(1), self.scale) {
-            (Some(size), _) if size.value.is_none() => [None; 2],
-            (Some(size), _) => match size.integers()?[..] {
-                [height, width] => [height, width],
-                ref other => {
-                    bail!(InvalidArgument, "the size of an image has {} numbers, not 2", other.len())
-                }
-            },
-            (None, Some(scale)) => {
-                [0, 1].map(|axis| [height, width][axis].map(|n| (n as f32 * scale[axis]) as i64))
-            }
-            (None, None) => bail!(InvalidArgument, "neither a size nor a scale is given"),
-        };
+        let size = self.wanted_size(inputs.get(1).copied(), height, width)?;
         let extent = |size: Option<i64>| -> Result<Dim> {
             enforce_ge!(size.unwrap_or(1), 1, InvalidArgument, "the resized image is too small");
             Ok(size.map(|size| size as usize))
@@ -109,16 +128,17 @@ impl Op for Interpolate {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let [down, across] = [0, 1].map(|axis| self.sampler(axis, inputs[0].dims(), outputs[0].dims()));
-        let (image, result) =
-            (Pixels::new(self.layout, inputs[0].dims()), Pixels::new(self.layout, outputs[0].dims()));
-        widened::<f64>(&inputs[..1], &mut outputs[0], |data, out| {
-            for index @ [n, c, y, x] in result.indices() {
-                out[result.at(index)] =
-                    blend(down(y), |y| blend(across(x), |x| data[0][image.at([n, c, y, x])]));
-            }
-            Ok(())
-        })
+        let down = self.sampler(0, inputs[0].dims(), outputs[0].dims());
+        let across = self.sampler(1, inputs[0].dims(), outputs[0].dims());
+        let image = Pixels::new(self.layout, inputs[0].dims());
+        let result = Pixels::new(self.layout, outputs[0].dims());
+        let values = Reals::of(inputs[0])?;
+        let mut resized = Buffer::zeros(outputs[0].numel())?;
+        for index @ [n, c, y, x] in result.indices() {
+            let in_row = |row| blend(across(x), |column| values[image.at([n, c, row, column])]);
+            resized[result.at(index)] = blend(down(y), in_row);
+        }
+        store(&mut outputs[0], &resized)
     }
 
     fn role(&self, operand: usize) -> Role {
@@ -134,9 +154,11 @@ impl Op for Interpolate {
     }
 }
 
+/// Interpolates between two pixels. A second one that has no share is not read, since it may be infinite.
 fn blend(Sample { pixels, fraction }: Sample, value: impl Fn(usize) -> f64) -> f64 {
-    match f64::from(fraction) {
-        0.0 => value(pixels[0]),
-        share => value(pixels[0]) * (1.0 - share) + value(pixels[1]) * share,
+    let share = f64::from(fraction);
+    if share == 0.0 {
+        return value(pixels[0]);
     }
+    value(pixels[0]) * (1.0 - share) + value(pixels[1]) * share
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::ops::rules::reals;
-use crate::ops::wide::{Number, as_numbers};
+use crate::ops::wide::{Number, Wide, with_number};
 use crate::ops::{Epilogue, Op, PerResult, Shapes};
-use crate::shape::{self, Dim, Dims};
+use crate::shape::{self, Dims, Shape};
 use crate::strided::{self, Walk};
 use crate::{DType, DenseTensor, Fact, Result};
 
@@ -15,7 +15,7 @@ use crate::{DType, DenseTensor, Fact, Result};
 pub struct MatMul {
     /// Whether each operand has its last two axes swapped. Vectors ignore it.
     pub transpose: [bool; 2],
-    #[allow(missing_docs)]
+    /// The elementwise steps that follow the sums.
     pub epilogue: Epilogue,
 }
 
@@ -32,30 +32,48 @@ pub(crate) struct Products {
     pub dims: Dims,
 }
 
+/// The extents of one operand of a product, by the part that they play.
+struct Factor<'a, T> {
+    batch: &'a [T],
+    /// The rows of the left operand or the columns of the right one. A vector has none.
+    free: Option<T>,
+    /// The axis that is summed over.
+    depth: T,
+}
+
 impl MatMul {
-    /// An operand's batch axes, its free axis unless it is a vector, and its summed axis.
-    fn parts<'a, T: Copy>(&self, operand: usize, dims: &'a [T]) -> Result<(&'a [T], Option<T>, T)> {
-        match *dims {
+    /// Divides the extents of the left operand, which is 0, or of the right one.
+    fn factor<'a, T: Copy>(&self, operand: usize, dims: &'a [T]) -> Result<Factor<'a, T>> {
+        Ok(match *dims {
             [] => bail!(InvalidArgument, "operand {operand} of a matrix product has no axes"),
-            [depth] => Ok((&[], None, depth)),
-            [ref batch @ .., free, depth] if self.depth_is_last(operand) => Ok((batch, Some(free), depth)),
-            [ref batch @ .., depth, free] => Ok((batch, Some(free), depth)),
-        }
+            [depth] => Factor { batch: &[], free: None, depth },
+            [ref batch @ .., free, depth] if self.depth_is_last(operand) => {
+                Factor { batch, free: Some(free), depth }
+            }
+            [ref batch @ .., depth, free] => Factor { batch, free: Some(free), depth },
+        })
     }
 
+    /// Whether an operand is summed over its last axis, as the left one is unless it is transposed.
     fn depth_is_last(&self, operand: usize) -> bool {
         self.transpose[operand] == (operand == 1)
     }
 
+    /// The products that these operands ask for.
     pub(crate) fn products(&self, inputs: &[&DenseTensor]) -> Result<Products> {
-        let (left, rows, depth) = self.parts(0, inputs[0].dims())?;
-        let (right, columns, _) = self.parts(1, inputs[1].dims())?;
-        let known = |dims: &[usize]| dims.iter().copied().map(Some).collect::<shape::Shape>();
-        let mut dims: Dims = shape::broadcast(&known(left), &known(right))?.into_iter().flatten().collect();
-        let batch =
-            Walk::new(&dims, [&strided::broadcast(left, dims.len()), &strided::broadcast(right, dims.len())]);
-        dims.extend(rows.into_iter().chain(columns));
-        let (rows, columns) = (rows.unwrap_or(1), columns.unwrap_or(1));
+        let left = self.factor(0, inputs[0].dims())?;
+        let right = self.factor(1, inputs[1].dims())?;
+        let known = |dims: &[usize]| dims.iter().copied().map(Some).collect::<Shape>();
+        let mut dims: Dims =
+            shape::broadcast(&known(left.batch), &known(right.batch))?.into_iter().flatten().collect();
+        let left_batch = strided::broadcast(left.batch, dims.len());
+        let right_batch = strided::broadcast(right.batch, dims.len());
+        let batch = Walk::new(&dims, [&left_batch, &right_batch]);
+        dims.extend(left.free.into_iter().chain(right.free));
+
+        let rows = left.free.unwrap_or(1);
+        let columns = right.free.unwrap_or(1);
+        let depth = left.depth;
         let strides = [
             if self.depth_is_last(0) { [depth, 1] } else { [1, rows] },
             if self.depth_is_last(1) { [1, depth] } else { [columns, 1] },
@@ -65,19 +83,30 @@ impl MatMul {
 }
 
 impl Products {
-    fn compute<N: Number>(&self, inputs: &[&[N]], out: &mut [N]) -> Result<()> {
-        let Self { rows, depth, columns, strides: [left, right], .. } = *self;
-        for (result, [a, b]) in out.chunks_mut(rows * columns).zip(self.batch.offsets(0)) {
-            let (a, b) =
-                (&inputs[0][a as usize * rows * depth..], &inputs[1][b as usize * depth * columns..]);
-            for (index, sum) in result.iter_mut().enumerate() {
-                let (i, j) = (index / columns, index % columns);
-                for k in 0..depth {
-                    *sum = sum.plus(a[i * left[0] + k * left[1]].times(b[k * right[0] + j * right[1]]));
-                }
+    /// The result before the epilogue, as a tensor of `N`.
+    fn sums<N: Number>(&self, inputs: &[&DenseTensor]) -> Result<DenseTensor> {
+        let left = Wide::<N>::of(inputs[0])?;
+        let right = Wide::<N>::of(inputs[1])?;
+        let mut result = DenseTensor::zeros(N::DTYPE, &self.dims)?;
+        let Self { rows, depth, columns, .. } = *self;
+        for (sums, [i, j]) in result.data_mut::<N>()?.chunks_mut(rows * columns).zip(self.batch.offsets(0)) {
+            self.multiply(&left[i as usize * rows * depth..], &right[j as usize * depth * columns..], sums);
+        }
+        Ok(result)
+    }
+
+    /// Adds the product of two matrices to `sums`.
+    fn multiply<N: Number>(&self, left: &[N], right: &[N], sums: &mut [N]) {
+        let [[row_stride, left_depth_stride], [right_depth_stride, column_stride]] = self.strides;
+        for (index, sum) in sums.iter_mut().enumerate() {
+            let row = index / self.columns;
+            let column = index % self.columns;
+            for k in 0..self.depth {
+                let a = left[row * row_stride + k * left_depth_stride];
+                let b = right[k * right_depth_stride + column * column_stride];
+                *sum = sum.plus(a.times(b));
             }
         }
-        Ok(())
     }
 }
 
@@ -91,21 +120,20 @@ impl Op for MatMul {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (left, rows, depth) = self.parts::<Dim>(0, inputs[0].ranked()?)?;
-        let (right, columns, expected) = self.parts::<Dim>(1, inputs[1].ranked()?)?;
-        shape::unify(depth, expected, "the inner extents of a matrix product differ")?;
-        let mut product = shape::broadcast(left, right)?;
-        product.extend(rows.into_iter().chain(columns));
-        let last = product.len().saturating_sub(1);
-        self.epilogue.shapes(product, last, inputs)
+        let left = self.factor(0, inputs[0].ranked()?)?;
+        let right = self.factor(1, inputs[1].ranked()?)?;
+        shape::unify(left.depth, right.depth, "the inner extents of a matrix product differ")?;
+        let mut product = shape::broadcast(left.batch, right.batch)?;
+        product.extend(left.free.into_iter().chain(right.free));
+        let channel_axis = product.len().saturating_sub(1);
+        self.epilogue.shapes(product, channel_axis, inputs)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let products = self.products(inputs)?;
-        let wide = if inputs[0].dtype().is_float() { DType::F64 } else { DType::I64 };
-        let mut sums = DenseTensor::zeros(wide, &products.dims)?;
-        as_numbers!(&inputs[..2], &mut sums, |inputs, out| products.compute(inputs, out))?;
-        self.epilogue.apply(sums, products.dims.len().saturating_sub(1), inputs, &mut outputs[0])
+        let sums = with_number!(inputs[0].dtype(), N => products.sums::<N>(inputs))?;
+        let channel_axis = products.dims.len().saturating_sub(1);
+        self.epilogue.apply(sums, channel_axis, inputs, &mut outputs[0])
     }
 
     fn is_heavy(&self) -> bool {
@@ -113,7 +141,7 @@ impl Op for MatMul {
     }
 
     fn multiply_adds(&self, inputs: &[&DenseTensor]) -> f64 {
-        self.parts(0, inputs[0].dims()).map_or(0.0, |(_, _, depth)| depth as f64)
+        self.factor(0, inputs[0].dims()).map_or(0.0, |left| left.depth as f64)
     }
 
     fn epilogue(&self) -> Option<Epilogue> {

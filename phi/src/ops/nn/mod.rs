@@ -1,23 +1,29 @@
 //! The layers of neural networks: products, convolution, pooling, normalisation and resizing.
 
+pub(super) mod bilinear;
 pub(super) mod conv;
+mod deformable;
 mod embedding;
+mod grid_sample;
 mod interpolate;
 mod matmul;
 mod normalize;
+pub(super) mod pixels;
 mod pool;
 mod quantize;
-pub(super) mod resample;
-pub(super) mod window;
+mod resample;
+mod window;
 
 pub use conv::{Conv2d, Conv2dTranspose};
+pub use deformable::DeformedPatches;
 pub use embedding::Embedding;
+pub use grid_sample::GridSample;
 pub use interpolate::{Interpolate, Sampling};
 pub use matmul::MatMul;
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
 pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
 pub use quantize::Quantize;
-pub use resample::{DeformedPatches, Filter, GridSample, Resample};
+pub use resample::{Filter, Resample};
 pub(crate) use window::WindowAxis;
 pub use window::{Padding, Window};
 #[cfg(feature = "cuda")]

@@ -2,19 +2,36 @@
 
 use std::sync::Arc;
 
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::lines::{Line, lines};
 use crate::ops::rules::{floats, one};
-use crate::ops::wide::{lines, widened};
-use crate::ops::{Op, PerResult, Shapes, along};
-use crate::shape::{self, around, product, unify};
+use crate::ops::wide::{Reals, load, store};
+use crate::ops::{Op, PerResult, Shapes};
+use crate::shape::{self, Shape, around, channels_last_axis, product, unify};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// Softmax along an axis, or its logarithm.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Softmax {
+    /// The axis whose elements will sum to one. It may count from the end.
     pub axis: i64,
+    /// Whether the result is the logarithm.
     pub log: bool,
+}
+
+impl Softmax {
+    /// Replaces one line of `values` by its softmax.
+    fn normalise(&self, line: Line, values: &mut [f64]) {
+        let peak = line.offsets().map(|i| values[i]).fold(f64::NEG_INFINITY, f64::max);
+        // Paddle limits how far below the peak a logarithm can fall.
+        let shifted = |x: f64| if self.log && x - peak < -64.0 { -64.0 } else { x - peak };
+        let total: f64 = line.offsets().map(|i| shifted(values[i]).exp()).sum();
+        for i in line.offsets() {
+            let x = shifted(values[i]);
+            values[i] = if self.log { x - total.ln() } else { x.exp() / total };
+        }
+    }
 }
 
 impl Op for Softmax {
@@ -33,25 +50,16 @@ impl Op for Softmax {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let parts = along(inputs[0], self.axis)?;
-        widened::<f64>(inputs, &mut outputs[0], |data, out| {
-            let x = data[0];
-            for line in lines(parts) {
-                let peak = line.clone().map(|i| x[i]).fold(f64::NEG_INFINITY, f64::max);
-                // Paddle limits how far below the peak a logarithm can fall.
-                let shifted = |i: usize| if self.log && x[i] - peak < -64.0 { -64.0 } else { x[i] - peak };
-                let total: f64 = line.clone().map(|i| shifted(i).exp()).sum();
-                line.for_each(|i| {
-                    out[i] = if self.log { shifted(i) - total.ln() } else { shifted(i).exp() / total }
-                });
-            }
-            Ok(())
-        })
+        let mut values = load(inputs[0])?;
+        for line in lines(inputs[0], self.axis)? {
+            self.normalise(line, &mut values);
+        }
+        store(&mut outputs[0], &values)
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
-        // Any other axis would no longer be contiguous, or would not become so.
-        let axis = crate::shape::channels_last_axis(self.axis)?;
+        // It pays only for the channel axis, which becomes contiguous.
+        let axis = channels_last_axis(self.axis)?;
         if axis != 3 {
             return None;
         }
@@ -61,11 +69,14 @@ impl Op for Softmax {
 
 /// Normalises over all axes from `axis` on. Operands: the tensor, then the scale and shift that are present.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct LayerNorm {
+    /// The first axis that is normalised. It may count from the end.
     pub axis: i64,
+    /// What is added to the variance.
     pub epsilon: f32,
+    /// Whether there is a scale among the operands.
     pub scale: bool,
+    /// Whether there is a shift among the operands.
     pub shift: bool,
 }
 
@@ -92,26 +103,29 @@ impl Op for LayerNorm {
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
         let dims = inputs[0].dims();
         let len = dims[shape::axis(self.axis, dims.len())?..].iter().product();
-        widened::<f64>(inputs, &mut outputs[0], |data, out| {
-            for (row, out) in data[0].chunks(len).zip(out.chunks_mut(len)) {
-                let mean = row.iter().sum::<f64>() / len as f64;
-                let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
-                for (i, out) in out.iter_mut().enumerate() {
-                    let scale = if self.scale { data[1][i] } else { 1.0 };
-                    let shift = if self.shift { data[data.len() - 1][i] } else { 0.0 };
-                    *out = (row[i] - mean) / (variance + f64::from(self.epsilon)).sqrt() * scale + shift;
-                }
+        let scales = Reals::of_optional(if self.scale { inputs.get(1) } else { None })?;
+        let shifts = Reals::of_optional(if self.shift { inputs.last() } else { None })?;
+        let mut values = load::<f64>(inputs[0])?;
+        for row in values.chunks_mut(len) {
+            let mean = row.iter().sum::<f64>() / len as f64;
+            let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+            let deviation = (variance + f64::from(self.epsilon)).sqrt();
+            for (i, x) in row.iter_mut().enumerate() {
+                let scale = scales.as_ref().map_or(1.0, |scales| scales[i]);
+                let shift = shifts.as_ref().map_or(0.0, |shifts| shifts[i]);
+                *x = (*x - mean) / deviation * scale + shift;
             }
-            Ok(())
-        })
+        }
+        store(&mut outputs[0], &values)
     }
 }
 
 /// Normalises each channel by stored statistics. Operands: the tensor, mean, variance, scale and shift.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct BatchNorm {
+    /// What is added to the variance.
     pub epsilon: f32,
+    /// Where the channel axis is.
     pub layout: Layout,
 }
 
@@ -120,15 +134,15 @@ compare_attributes!(BatchNorm: Self { epsilon as bits, layout });
 impl BatchNorm {
     /// The factor and the addend of each channel, from the four parameters.
     pub fn coefficients(&self, parameters: &[&DenseTensor]) -> Result<Vec<[f64; 2]>> {
-        let wide =
-            parameters.iter().map(|parameter| parameter.cast(DType::F64)).collect::<Result<Vec<_>>>()?;
-        let (mean, variance) = (wide[0].data::<f64>()?, wide[1].data::<f64>()?);
-        let (scale, shift) = (wide[2].data::<f64>()?, wide[3].data::<f64>()?);
+        let mean = Reals::of(parameters[0])?;
+        let variance = Reals::of(parameters[1])?;
+        let scale = Reals::of(parameters[2])?;
+        let shift = Reals::of(parameters[3])?;
         let channel = |c: usize| {
             let factor = scale[c] / (variance[c] + f64::from(self.epsilon)).sqrt();
             [factor, shift[c] - mean[c] * factor]
         };
-        Ok((0..mean.len()).map(channel).collect())
+        Ok(Buffer::collect((0..mean.len()).map(channel))?.into_vec())
     }
 }
 
@@ -146,13 +160,10 @@ impl Op for BatchNorm {
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
         let mut channels = None;
         for parameter in &inputs[1..] {
-            channels = unify(
-                parameter.with_rank(1, "a parameter")?[0],
-                channels,
-                "the parameters differ in length",
-            )?;
+            let len = parameter.with_rank(1, "a parameter")?[0];
+            channels = unify(len, channels, "the parameters differ in length")?;
         }
-        let mut shape = shape::Shape::from_slice(inputs[0].ranked()?);
+        let mut shape = Shape::from_slice(inputs[0].ranked()?);
         enforce_ge!(shape.len(), 2, InvalidArgument, "the input's rank is too low");
         let axis = self.layout.channel_axis(shape.len());
         shape[axis] = unify(shape[axis], channels, "input channels do not fit the parameters")?;
@@ -163,13 +174,12 @@ impl Op for BatchNorm {
         let dims = inputs[0].dims();
         let [_, channels, inner] = around(dims, self.layout.channel_axis(dims.len()));
         let coefficients = self.coefficients(&inputs[1..])?;
-        widened::<f64>(&inputs[..1], &mut outputs[0], |data, out| {
-            for (i, (y, x)) in out.iter_mut().zip(data[0]).enumerate() {
-                let [factor, addend] = coefficients[i / inner % channels];
-                *y = x * factor + addend;
-            }
-            Ok(())
-        })
+        let mut values = load::<f64>(inputs[0])?;
+        for (i, x) in values.iter_mut().enumerate() {
+            let [factor, addend] = coefficients[i / inner % channels];
+            *x = *x * factor + addend;
+        }
+        store(&mut outputs[0], &values)
     }
 
     fn layout(&self) -> Option<Layout> {

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::ops::nn::window::Pixels;
+use smallvec::smallvec;
+
+use super::pixels::Pixels;
+use crate::ops::buffer::Buffer;
 use crate::ops::rules::{floats, one};
-use crate::ops::wide::widened;
+use crate::ops::wide::{Reals, store};
 use crate::ops::{Op, PerResult, Shapes, Window, WindowAxis};
 use crate::shape::Dim;
 use crate::{DType, DenseTensor, Fact, Layout, Result};
@@ -13,39 +16,49 @@ use crate::{DType, DenseTensor, Fact, Layout, Result};
 /// What is taken from each region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pooling {
-    /// Starts from the lowest finite `f32`, as Paddle does.
+    /// The largest pixel. The search starts from the lowest finite `f32`, as in Paddle.
     Max,
     /// The mean of the pixels.
     Average,
     /// The mean of the pixels and the padding.
     AverageWithPadding,
-    #[allow(missing_docs)]
+    /// The sum of the pixels.
     Sum,
 }
 
 /// How an image is divided into regions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum PoolRegion {
-    /// With `ceil`, a last window that overhangs the padding counts too.
-    Sliding { size: [u32; 2], window: Window, ceil: bool },
+    /// The regions are the positions of a window.
+    Sliding {
+        /// The height and width of the window.
+        size: [u32; 2],
+        /// How the window moves.
+        window: Window,
+        /// Whether a last window that overhangs the padding counts too.
+        ceil: bool,
+    },
     /// This many regions, whatever the image's size. `[1, 1]` is global pooling.
     Adaptive([u32; 2]),
 }
 
 /// Pools each channel of an image.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Pool2d {
+    /// What is taken from each region.
     pub pooling: Pooling,
+    /// How the image is divided into regions.
     pub region: PoolRegion,
+    /// The layout of the image and of the result.
     pub layout: Layout,
 }
 
 /// The regions along one axis of a given image.
 #[derive(Clone, Copy)]
 pub(crate) enum Regions {
+    /// They are the positions of a window.
     Sliding(WindowAxis),
+    /// They are `count` nearly equal parts of `input` pixels, and may overlap by one.
     Adaptive { input: usize, count: usize },
 }
 
@@ -59,7 +72,8 @@ impl Regions {
             }
             Self::Sliding(WindowAxis { input, taps, stride, before, .. }) => {
                 // Paddle takes the trailing padding to be as wide as the leading one.
-                let (start, end) = (index * stride, (index * stride + taps).min(input + 2 * before));
+                let start = index * stride;
+                let end = (start + taps).min(input + 2 * before);
                 let pixel = |padded: usize| padded.saturating_sub(before).min(input);
                 (pixel(start)..pixel(end), end.saturating_sub(start))
             }
@@ -68,6 +82,7 @@ impl Regions {
 }
 
 impl Pool2d {
+    /// The number of regions along the vertical axis, which is 0, or the horizontal one.
     fn extent(&self, axis: usize, input: Dim) -> Result<Dim> {
         match self.region {
             PoolRegion::Adaptive(counts) => {
@@ -75,28 +90,16 @@ impl Pool2d {
                 Ok(Some(counts[axis] as usize))
             }
             PoolRegion::Sliding { size, window, ceil } => {
-                window.extent(axis, input, Some(size[axis] as usize), |sweep| {
-                    // Paddle divides towards zero, so an image a little smaller than the window has one region.
-                    let slack = sweep.padded() as i64 - sweep.taps as i64
-                        + if ceil { sweep.stride as i64 - 1 } else { 0 };
-                    let count = slack / sweep.stride as i64 + 1;
-                    enforce!(
-                        count > 0,
-                        InvalidArgument,
-                        "an image {} pixels across is too small for a window of {}",
-                        sweep.input,
-                        sweep.taps
-                    );
-                    Ok(count as usize)
-                })
+                window.extent(axis, input, Some(size[axis] as usize), |window| count_windows(window, ceil))
             }
         }
     }
 
+    /// The regions of an image, along its vertical and its horizontal axis.
     pub(crate) fn regions(&self, image: &DenseTensor) -> Result<[Regions; 2]> {
         Ok(match self.region {
             PoolRegion::Sliding { size, window, .. } => {
-                window.sweeps(self.layout, image, &size.map(|taps| taps as usize))?.map(Regions::Sliding)
+                window.axes(self.layout, image, &size.map(|taps| taps as usize))?.map(Regions::Sliding)
             }
             PoolRegion::Adaptive(counts) => {
                 let dims = self.layout.to_nchw(image.dims());
@@ -107,11 +110,85 @@ impl Pool2d {
 
     /// What a region's sum or maximum is divided by.
     pub(crate) fn divisor(&self, rows: &(Range<usize>, usize), columns: &(Range<usize>, usize)) -> usize {
+        let (row_pixels, padded_rows) = rows;
+        let (column_pixels, padded_columns) = columns;
         match self.pooling {
             Pooling::Max | Pooling::Sum => 1,
-            Pooling::Average => rows.0.len() * columns.0.len(),
-            Pooling::AverageWithPadding => rows.1 * columns.1,
+            Pooling::Average => row_pixels.len() * column_pixels.len(),
+            Pooling::AverageWithPadding => padded_rows * padded_columns,
         }
+    }
+
+    /// The region behind each element of a result with these extents.
+    pub(in crate::ops) fn patches(
+        &self,
+        image: &DenseTensor,
+        result: &[usize],
+    ) -> Result<impl Iterator<Item = Patch> + use<>> {
+        let [down, across] = self.regions(image)?;
+        let image = Pixels::new(self.layout, image.dims());
+        let result = Pixels::new(self.layout, result);
+        let op = self.clone();
+        Ok(result.indices().map(move |index @ [batch, channel, y, x]| {
+            let rows = down.span(y);
+            let columns = across.span(x);
+            let divisor = op.divisor(&rows, &columns) as f64;
+            let (rows, _) = rows;
+            let (columns, _) = columns;
+            Patch { image, batch, channel, rows, columns, divisor, result: result.at(index) }
+        }))
+    }
+}
+
+/// The number of positions of a pooling window.
+fn count_windows(window: WindowAxis, ceil: bool) -> Result<usize> {
+    let stride = window.stride as i64;
+    let overhang = if ceil { stride - 1 } else { 0 };
+    // Paddle divides towards zero, so an image a little smaller than the window has one region.
+    let count = (window.padded() as i64 - window.taps as i64 + overhang) / stride + 1;
+    enforce!(
+        count > 0,
+        InvalidArgument,
+        "an image {} pixels across is too small for a window of {}",
+        window.input,
+        window.taps
+    );
+    Ok(count as usize)
+}
+
+/// The pixels of one channel that give one element of a pooled image.
+pub(in crate::ops) struct Patch {
+    image: Pixels,
+    batch: usize,
+    channel: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    /// What the sum or the maximum of the pixels is divided by.
+    pub divisor: f64,
+    /// The offset of the element in the result.
+    pub result: usize,
+}
+
+impl Patch {
+    /// The row and the column of each pixel.
+    fn positions(&self) -> impl Iterator<Item = [usize; 2]> {
+        self.rows.clone().flat_map(|y| self.columns.clone().map(move |x| [y, x]))
+    }
+
+    /// The offset in the image of the pixel at a row and a column.
+    pub fn offset(&self, [y, x]: [usize; 2]) -> usize {
+        self.image.at([self.batch, self.channel, y, x])
+    }
+
+    /// The offset in the image of each pixel.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> {
+        self.positions().map(|position| self.offset(position))
+    }
+
+    /// The row and the column of the first maximum, unless the patch is all padding.
+    pub fn peak(&self, image: &[f64]) -> Option<[usize; 2]> {
+        let value = |position| image[self.offset(position)];
+        self.positions().reduce(|best, next| if value(next) > value(best) { next } else { best })
     }
 }
 
@@ -130,25 +207,18 @@ impl Op for Pool2d {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let regions = self.regions(inputs[0])?;
-        let (image, result) =
-            (Pixels::new(self.layout, inputs[0].dims()), Pixels::new(self.layout, outputs[0].dims()));
-        widened::<f64>(inputs, &mut outputs[0], |data, out| {
-            for index @ [n, c, y, x] in result.indices() {
-                let (rows, columns) = (regions[0].span(y), regions[1].span(x));
-                let pixels = rows
-                    .0
-                    .clone()
-                    .flat_map(|y| columns.0.clone().map(move |x| data[0][image.at([n, c, y, x])]));
-                let total = if self.pooling == Pooling::Max {
-                    pixels.fold(f32::MIN.into(), f64::max)
-                } else {
-                    pixels.sum()
-                };
-                out[result.at(index)] = total / self.divisor(&rows, &columns) as f64;
-            }
-            Ok(())
-        })
+        let image = Reals::of(inputs[0])?;
+        let mut pooled = Buffer::zeros(outputs[0].numel())?;
+        for patch in self.patches(inputs[0], outputs[0].dims())? {
+            let pixels = patch.offsets().map(|offset| image[offset]);
+            let total = if self.pooling == Pooling::Max {
+                pixels.fold(f32::MIN.into(), f64::max)
+            } else {
+                pixels.sum()
+            };
+            pooled[patch.result] = total / patch.divisor;
+        }
+        store(&mut outputs[0], &pooled)
     }
 
     fn layout(&self) -> Option<Layout> {
@@ -170,7 +240,8 @@ impl Op for PoolPeaks {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, inputs).map(|_| [DType::I32].into())
+        floats(self, inputs)?;
+        Ok(smallvec![DType::I32])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -178,18 +249,15 @@ impl Op for PoolPeaks {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (regions, [image, result]) = (
-            self.0.regions(inputs[0])?,
-            [inputs[0], &outputs[0]].map(|tensor| Pixels::new(self.0.layout, tensor.dims())),
-        );
-        widened::<f64>(inputs, &mut outputs[0], |data, out| {
-            for index @ [n, c, y, x] in result.indices() {
-                let (value, columns) = (|(y, x)| data[0][image.at([n, c, y, x])], regions[1].span(x).0);
-                let pixels = regions[0].span(y).0.flat_map(|y| columns.clone().map(move |x| (y, x)));
-                let peak = pixels.reduce(|best, next| if value(next) > value(best) { next } else { best });
-                out[result.at(index)] = peak.map_or(-1.0, |(y, x)| (y * image.dims[3] + x) as f64);
-            }
-            Ok(())
-        })
+        let image = Reals::of(inputs[0])?;
+        let patches = self.0.patches(inputs[0], outputs[0].dims())?;
+        let peaks = outputs[0].data_mut::<i32>()?;
+        for patch in patches {
+            peaks[patch.result] = match patch.peak(&image) {
+                Some([y, x]) => (y * patch.image.width() + x) as i32,
+                None => -1,
+            };
+        }
+        Ok(())
     }
 }

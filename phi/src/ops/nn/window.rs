@@ -1,46 +1,53 @@
 //! The geometry that convolution and pooling share.
 
 use crate::shape::Dim;
-use crate::{DenseTensor, Layout};
-use crate::{Result, strided};
+use crate::{DenseTensor, Layout, Result};
 
 /// The border around an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Padding {
-    /// `[[top, bottom], [left, right]]`.
+    /// This many pixels, as `[[top, bottom], [left, right]]`.
     Explicit([[u32; 2]; 2]),
-    /// Enough for the output to be the input divided by the stride, rounded up; any odd pixel goes last.
+    /// Enough for the output to be the input divided by the stride, rounded up. Any odd pixel goes last.
     Same,
 }
 
 /// How a filter moves over an image. Each pair is vertical, horizontal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Window {
+    /// The distance in pixels between positions of the filter.
     pub stride: [u32; 2],
+    /// The distance in pixels between the taps of the filter.
     pub dilation: [u32; 2],
+    /// The border of zeros around the image.
     pub padding: Padding,
 }
 
 /// A window along one axis of a given image.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WindowAxis {
+    /// The extent of the image.
     pub input: usize,
+    /// The extent of the filter.
     pub taps: usize,
     pub stride: usize,
     pub dilation: usize,
+    /// The pixels of padding before the image.
     pub before: usize,
+    /// The pixels of padding after the image.
     pub after: usize,
 }
 
 impl Window {
-    pub(crate) fn sweep(&self, axis: usize, input: usize, taps: usize) -> Result<WindowAxis> {
-        let (stride, dilation) = (self.stride[axis] as usize, self.dilation[axis] as usize);
+    /// The window along the vertical axis, which is 0, or the horizontal one, which is 1.
+    fn axis(&self, axis: usize, input: usize, taps: usize) -> Result<WindowAxis> {
+        let stride = self.stride[axis] as usize;
+        let dilation = self.dilation[axis] as usize;
+        let side = ["height", "width"][axis];
         // Within these bounds no position can overflow.
         for (value, what) in [(input, "image"), (taps, "window"), (stride, "stride"), (dilation, "dilation")]
         {
-            let name = ["height", "width"][axis];
-            enforce!((1..1 << 30).contains(&value), InvalidArgument, "the {what} has a {name} of {value}");
+            enforce!((1..1 << 30).contains(&value), InvalidArgument, "the {what} has a {side} of {value}");
         }
         let [before, after] = match self.padding {
             Padding::Explicit(padding) => padding[axis].map(|pixels| pixels as usize),
@@ -52,26 +59,27 @@ impl Window {
         Ok(WindowAxis { input, taps, stride, dilation, before, after })
     }
 
-    /// Both sweeps over an image, for a filter of `taps`.
-    pub(crate) fn sweeps(
+    /// The window along both axes of an image, for a filter whose height and width are `taps`.
+    pub(crate) fn axes(
         &self,
         layout: Layout,
         image: &DenseTensor,
         taps: &[usize],
     ) -> Result<[WindowAxis; 2]> {
         let [_, _, height, width] = layout.to_nchw(image.dims());
-        Ok([self.sweep(0, height, taps[0])?, self.sweep(1, width, taps[1])?])
+        Ok([self.axis(0, height, taps[0])?, self.axis(1, width, taps[1])?])
     }
 
     /// The extent of a result by `rule`, if the image's and the filter's are known.
-    pub(in crate::ops) fn extent(
+    pub(super) fn extent(
         &self,
         axis: usize,
         input: Dim,
         taps: Dim,
         rule: impl FnOnce(WindowAxis) -> Result<usize>,
     ) -> Result<Dim> {
-        input.zip(taps).map(|(input, taps)| rule(self.sweep(axis, input, taps)?)).transpose()
+        let (Some(input), Some(taps)) = (input, taps) else { return Ok(None) };
+        Ok(Some(rule(self.axis(axis, input, taps)?)?))
     }
 }
 
@@ -81,6 +89,7 @@ impl WindowAxis {
         (self.taps - 1) * self.dilation + 1
     }
 
+    /// The extent of the image with its padding.
     pub fn padded(&self) -> usize {
         self.before + self.input + self.after
     }
@@ -99,29 +108,5 @@ impl WindowAxis {
     /// The pixel under a tap of the window at `position`, unless that is padding or beyond `limit`.
     pub fn pixel(&self, position: usize, tap: usize, limit: usize) -> Option<usize> {
         (position * self.stride + tap * self.dilation).checked_sub(self.before).filter(|&pixel| pixel < limit)
-    }
-}
-
-/// Indexes an image by batch, channel, row and column, whatever its layout.
-#[derive(Clone, Copy)]
-pub(in crate::ops) struct Pixels {
-    pub dims: [usize; 4],
-    strides: [isize; 4],
-}
-
-impl Pixels {
-    pub fn new(layout: Layout, dims: &[usize]) -> Self {
-        Self { dims: layout.to_nchw(dims), strides: layout.to_nchw(&strided::dense(dims)) }
-    }
-
-    pub fn at(&self, index: [usize; 4]) -> usize {
-        index.iter().zip(self.strides).map(|(&i, stride)| i * stride as usize).sum()
-    }
-
-    pub fn indices(&self) -> impl Iterator<Item = [usize; 4]> + use<> {
-        let [batch, channels, height, width] = self.dims;
-        (0..batch * channels * height * width).map(move |i| {
-            [i / (channels * height * width), i / (height * width) % channels, i / width % height, i % width]
-        })
     }
 }

@@ -1,11 +1,11 @@
-//! Collectives as operators.
+//! Communication between processes, as operators.
 
 use smallvec::smallvec;
 
 use crate::comm::{Collective, ring};
 use crate::device::{Stream, copy};
 use crate::ops::rules::one;
-use crate::ops::{Op, PerResult, Role, Shapes};
+use crate::ops::{Expand, Op, PerResult, Role, Shapes};
 use crate::shape::Shape;
 use crate::{DType, DenseTensor, Fact, Result};
 
@@ -14,20 +14,31 @@ use crate::{DType, DenseTensor, Fact, Result};
 /// A send gives its operand back, and so does a barrier. A receive takes only the result's shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Communicate {
-    #[allow(missing_docs)]
+    /// What the ranks do.
     pub kind: Communication,
-    #[allow(missing_docs)]
+    /// The number under which the group of ranks is registered.
     pub ring: i64,
     /// The size of the ring, if the program says. It must, where the result's shape depends on it.
     pub ranks: Option<usize>,
 }
 
+/// What a [`Communicate`] does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Communication {
+    /// All the ranks take part.
     Collective(Collective),
-    Send { peer: usize },
-    Receive { peer: usize, dtype: DType },
+    /// This rank sends its operand to one other.
+    Send {
+        /// The rank that receives.
+        peer: usize,
+    },
+    /// This rank receives a tensor from one other.
+    Receive {
+        /// The rank that sends.
+        peer: usize,
+        /// The type of the tensor.
+        dtype: DType,
+    },
 }
 
 impl Communicate {
@@ -64,16 +75,45 @@ impl Communicate {
                     stream,
                 )
             }
-            Communication::Collective(Collective::Barrier) => stream
-                .map_or(Ok(()), Stream::synchronize)
-                .and_then(|()| group.run(&Collective::Barrier, None, None, None)),
+            Communication::Collective(Collective::Barrier) => {
+                if let Some(stream) = stream {
+                    stream.synchronize()?;
+                }
+                group.run(&Collective::Barrier, None, None, None)
+            }
             Communication::Collective(ref collective) => {
+                // A reduction writes only its root's result. The other ranks get their own operands back.
                 if matches!(*collective, Collective::Reduce(_, root) if root != group.rank()) {
                     copy(output, input, stream)?;
                 }
                 group.run(collective, Some(input), Some(output), stream)
             }
         }
+    }
+
+    /// The shape of a collective's result, whose first axis is joined from the ranks or divided between them.
+    fn collective_shape(&self, collective: &Collective, input: &Fact) -> Shapes {
+        let mut shape = Shape::from_slice(input.ranked()?);
+        let joins = matches!(collective, Collective::AllGather(_) | Collective::Gather(_));
+        let divides = matches!(collective, Collective::ReduceScatter(_) | Collective::Scatter(_));
+        if !joins && !divides {
+            return one(shape);
+        }
+        let Some(ranks @ 1..) = self.ranks else {
+            bail!(InvalidArgument, "{} needs the number of ranks", self.name())
+        };
+        if shape.is_empty() {
+            shape.push(Some(1));
+        }
+        if let Some(rows) = &mut shape[0] {
+            enforce!(
+                joins || rows.is_multiple_of(ranks),
+                InvalidArgument,
+                "the first axis of {input} does not divide between {ranks} ranks"
+            );
+            *rows = if joins { rows.saturating_mul(ranks) } else { *rows / ranks };
+        }
+        one(shape)
     }
 }
 
@@ -91,30 +131,11 @@ impl Op for Communicate {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let collective = match &self.kind {
-            Communication::Collective(collective) => collective,
-            Communication::Send { .. } => return one(inputs[0].ranked()?),
-            Communication::Receive { dtype, .. } => {
-                return crate::ops::Expand.shapes(&[&Fact::new(*dtype, []), inputs[0]]);
-            }
-        };
-        let mut shape = Shape::from_slice(inputs[0].ranked()?);
-        let is_joined = matches!(collective, Collective::AllGather(_) | Collective::Gather(_));
-        if is_joined || matches!(collective, Collective::ReduceScatter(_) | Collective::Scatter(_)) {
-            let Some(ranks @ 1..) = self.ranks else {
-                bail!(InvalidArgument, "{} needs the number of ranks", self.name())
-            };
-            shape.extend(shape.is_empty().then_some(Some(1)));
-            let divides = is_joined || shape[0].is_none_or(|rows| rows.is_multiple_of(ranks));
-            enforce!(
-                divides,
-                InvalidArgument,
-                "the first axis of {} does not divide between {ranks} ranks",
-                inputs[0]
-            );
-            shape[0] = shape[0].map(|rows| if is_joined { rows.saturating_mul(ranks) } else { rows / ranks });
+        match &self.kind {
+            Communication::Collective(collective) => self.collective_shape(collective, inputs[0]),
+            Communication::Send { .. } => one(inputs[0].ranked()?),
+            Communication::Receive { dtype, .. } => Expand.shapes(&[&Fact::new(*dtype, []), inputs[0]]),
         }
-        one(shape)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {

@@ -4,21 +4,26 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::ops::buffer::Buffer;
 use crate::ops::wide::Ints;
 use crate::ops::{Op, PerResult, Role, Shapes};
 use crate::shape::NoShape;
 use crate::{DType, DenseTensor, Fact, Result};
 
+/// The most numbers that an operator is built from. Building it copies them, so this bounds that copy.
+const MAX_NUMBERS: usize = 1 << 16;
+
+/// A function that builds an operator from the elements of an operand.
 type Build = dyn Fn(&[i64]) -> Result<Arc<dyn Op>> + Send + Sync;
 
 /// An operator that is built from its last operand, such as a reduction whose axes are computed. This is rare,
 /// so it has no tuned kernel.
 pub struct DynamicAttrOp {
-    /// Built from any valid numbers, for the name and the types.
+    /// The operator for any valid numbers, which gives the name and the types.
     pub example: Arc<dyn Op>,
-    /// The operands of the operator itself.
+    /// The number of operands of the operator itself. The numbers follow them.
     pub operands: usize,
-    #[allow(missing_docs)]
+    /// Builds the operator from the numbers.
     pub build: Box<Build>,
 }
 
@@ -32,20 +37,25 @@ impl Op for DynamicAttrOp {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let numbers = Ints::of(inputs[self.operands].value.as_ref().ok_or(NoShape::Unranked)?)?;
-        let op = (self.build)(&numbers)?;
-        let dtypes: Vec<_> = inputs.iter().map(|input| input.dtype).collect();
-        enforce!(
-            op.dtypes(&dtypes[..self.operands])? == self.dtypes(&dtypes)?,
-            InvalidArgument,
-            "{:?} changes the number of results",
-            &*numbers
+        let numbers = inputs[self.operands].value.as_ref().ok_or(NoShape::Unranked)?;
+        enforce_le!(
+            numbers.numel(),
+            MAX_NUMBERS,
+            ResourceExhausted,
+            "a computed attribute has too many numbers"
         );
+        let numbers = Ints::of(numbers)?;
+        let op = (self.build)(&numbers)?;
+        let dtypes = Buffer::collect(inputs.iter().map(|input| input.dtype))?;
+        let keeps_results = op.dtypes(&dtypes[..self.operands])? == self.dtypes(&dtypes)?;
+        enforce!(keeps_results, InvalidArgument, "{:?} changes the number of results", &*numbers);
         op.shapes(&inputs[..self.operands])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        (self.build)(&Ints::of(inputs[self.operands])?)?.reference(&inputs[..self.operands], outputs)
+        let numbers = Ints::of(inputs[self.operands])?;
+        let op = (self.build)(&numbers)?;
+        op.reference(&inputs[..self.operands], outputs)
     }
 
     fn role(&self, operand: usize) -> Role {

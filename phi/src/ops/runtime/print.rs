@@ -1,6 +1,6 @@
 //! Showing a tensor while a program runs.
 
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 
 use crate::ops::rules::one;
 use crate::ops::{Op, Shapes};
@@ -11,16 +11,47 @@ use crate::{DenseTensor, Fact, Place, Printable, Result, Scalar};
 pub struct Print {
     /// The variable's name, if it is to be shown.
     pub name: Option<String>,
-    #[allow(missing_docs)]
+    /// A line to show before the tensor, unless it is empty.
     pub message: String,
     /// How many calls print, if not all.
     pub first_calls: Option<usize>,
     /// How many elements are shown, if not all.
     pub elements: Option<usize>,
-    #[allow(missing_docs)]
+    /// Whether the shape is shown.
     pub shows_shape: bool,
-    #[allow(missing_docs)]
+    /// Whether the element type is shown.
     pub shows_dtype: bool,
+}
+
+impl Print {
+    /// Writes the elements one by one, so that the text of a large tensor is never in memory as a whole.
+    fn write(
+        &self,
+        out: &mut impl Write,
+        tensor: &DenseTensor,
+        elements: impl Iterator<Item = Scalar>,
+    ) -> io::Result<()> {
+        if let Some(name) = &self.name {
+            writeln!(out, "Variable: {}", Printable(name))?;
+        }
+        if !self.message.is_empty() {
+            writeln!(out, "  - message: {}", Printable(&self.message))?;
+        }
+        writeln!(out, "  - place: {}", tensor.place())?;
+        if self.shows_shape {
+            writeln!(out, "  - shape: {:?}", tensor.dims())?;
+        }
+        if self.shows_dtype {
+            writeln!(out, "  - dtype: {}", tensor.dtype())?;
+        }
+        write!(out, "  - data: [")?;
+        for (index, element) in elements.take(self.elements.unwrap_or(usize::MAX)).enumerate() {
+            let separator = if index == 0 { "" } else { " " };
+            write!(out, "{separator}{}", element.show(tensor.dtype()))?;
+        }
+        writeln!(out, "]")?;
+        out.flush()
+    }
 }
 
 impl Op for Print {
@@ -33,19 +64,11 @@ impl Op for Print {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (tensor, on_host) = (inputs[0], inputs[0].at(&Place::Cpu, None)?);
-        let shown = on_host.scalars()?.take(self.elements.unwrap_or(usize::MAX));
-        let data: Vec<_> = shown.map(|element: Scalar| element.show(tensor.dtype())).collect();
-        let lines = [
-            self.name.as_deref().map(|name| format!("Variable: {}", Printable(name))),
-            (!self.message.is_empty()).then(|| format!("  - message: {}", Printable(&self.message))),
-            Some(format!("  - place: {}", tensor.place())),
-            self.shows_shape.then(|| format!("  - shape: {:?}", tensor.dims())),
-            self.shows_dtype.then(|| format!("  - dtype: {}", tensor.dtype())),
-            Some(format!("  - data: [{}]", data.join(" "))),
-        ];
+        let tensor = inputs[0];
+        let on_host = tensor.at(&Place::Cpu, None)?;
+        let elements = on_host.scalars()?;
         // A closed output is no reason to lose the answer.
-        let _ = writeln!(std::io::stdout(), "{}", lines.into_iter().flatten().collect::<Vec<_>>().join("\n"));
+        let _ = self.write(&mut BufWriter::new(io::stdout().lock()), tensor, elements);
         outputs[0] = tensor.clone();
         Ok(())
     }

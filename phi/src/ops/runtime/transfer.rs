@@ -1,5 +1,6 @@
 //! Operators that concern where tensors are and when they are ready, and not their values.
 
+use crate::device::copy;
 use crate::ops::rules::one;
 use crate::ops::{Op, PerResult, Shapes};
 use crate::shape::NoShape;
@@ -8,7 +9,7 @@ use crate::{DType, DenseTensor, Fact, Result};
 /// One of the two places that a program uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
-    #[allow(missing_docs)]
+    /// The CPU.
     Host,
     /// The executor's place. Without an accelerator it is the host too.
     Accelerator,
@@ -21,7 +22,7 @@ pub enum TransferKind {
     Data,
     /// An input or a block's argument, whose place is known only in a call.
     ShadowFeed,
-    /// A list of such.
+    /// A list of inputs whose places are known only in a call.
     ShadowFeedTensors,
     /// An output that is left on the accelerator.
     ShadowOutput,
@@ -31,9 +32,10 @@ pub enum TransferKind {
 
 /// Gives its operands on one side. It shares those that are there already, and copies the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Transfer {
+    /// Why the tensors are moved.
     pub kind: TransferKind,
+    /// The side that the results are on.
     pub to: Side,
 }
 
@@ -58,7 +60,10 @@ impl Op for Transfer {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        inputs.iter().zip(outputs).try_for_each(|(input, output)| crate::device::copy(output, input, None))
+        for (input, output) in inputs.iter().zip(outputs) {
+            copy(output, input, None)?;
+        }
+        Ok(())
     }
 
     fn reads_anywhere(&self) -> bool {

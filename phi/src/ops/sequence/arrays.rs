@@ -1,4 +1,4 @@
-//! Tensor arrays, and the other operators that legacy control flow needs.
+//! Tensor arrays: the lists of tensors that loops read and write.
 //!
 //! An array travels as an empty tensor of its elements' type, whose block owns the elements. So blocks and
 //! plans need no second kind of value. Any other empty tensor is an empty array.
@@ -7,51 +7,123 @@ use std::ptr::NonNull;
 
 use smallvec::smallvec;
 
+use super::rope::Rope;
 use crate::memory::Allocation;
-use crate::ops::rules::{common_dtype, one};
-use crate::ops::wide::integers;
+use crate::ops::buffer::Buffer;
+use crate::ops::rules::one;
+use crate::ops::wide::index_tensor;
 use crate::ops::{Concat, Op, PerResult, Shapes, Unsqueeze, evaluate};
-use crate::shape::{self, NoShape, Shape};
-use crate::{DType, DenseTensor, Fact, Place, Result};
+use crate::shape::{self, NoShape};
+use crate::{DType, DenseTensor, Error, Fact, Place, Result};
 
-/// Writing past the end leaves a gap, and this bounds what one index can allocate.
+/// The most places that one write may leave vacant after the end of an array.
 const MAX_GAP: usize = 1 << 20;
 
-struct Elements(Vec<Option<DenseTensor>>);
+/// The elements of an array. A change gives a new array, which shares most of the old one.
+#[derive(Clone)]
+struct TensorArray(Rope<DenseTensor>);
 
-fn elements(array: &DenseTensor) -> Result<&[Option<DenseTensor>]> {
-    enforce!(array.numel() == 0, InvalidArgument, "{array:?} is not a tensor array");
-    Ok(array.holder()?.owner::<Elements>().map_or(&[], |elements| &elements.0))
+impl TensorArray {
+    /// The array that a tensor stands for.
+    fn of(tensor: &DenseTensor) -> Result<Self> {
+        enforce!(tensor.numel() == 0, InvalidArgument, "{tensor:?} is not a tensor array");
+        Ok(tensor.holder()?.owner::<Self>().cloned().unwrap_or(Self(Rope::EMPTY)))
+    }
+
+    /// The tensor that stands for this array.
+    fn into_tensor(self, dtype: DType) -> Result<DenseTensor> {
+        // SAFETY: the block has no bytes.
+        let block =
+            unsafe { Allocation::new(NonNull::<u128>::dangling().cast(), 0, Place::Cpu, false, self) };
+        DenseTensor::over(block, dtype, &[0])
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The index in an operand, which may count from the end.
+    fn resolve(&self, operand: &DenseTensor) -> Result<i64> {
+        let index = integer(operand)?;
+        Ok(if index < 0 { index + self.len() as i64 } else { index })
+    }
+
+    fn get(&self, index: i64) -> Result<&DenseTensor> {
+        let element = usize::try_from(index).ok().and_then(|index| self.0.get(index));
+        element.ok_or_else(|| self.missing(index))
+    }
+
+    fn missing(&self, index: i64) -> Error {
+        error!(OutOfRange, "an array of {} has no element {index}", self.len())
+    }
+
+    fn write(&self, index: i64, element: &DenseTensor) -> Result<Self> {
+        if index < 0 || index as usize > self.len() + MAX_GAP {
+            return Err(self.missing(index));
+        }
+        // A loop could nest arrays so deeply that dropping them would overflow the stack.
+        let is_array = element.holder().is_ok_and(|block| block.owner::<Self>().is_some());
+        enforce!(!is_array, InvalidArgument, "a tensor array cannot hold another");
+        Ok(Self(self.0.with_item(index as usize, element.clone())?))
+    }
+
+    fn slice(&self, start: i64, end: i64) -> Result<Self> {
+        Ok(Self(self.0.slice(start.max(0) as usize..end.max(0) as usize)?))
+    }
+
+    fn remove(&self, index: i64) -> Result<Self> {
+        self.get(index)?;
+        Ok(Self(self.0.without(index as usize)?))
+    }
+
+    /// Fills the two results of [`ArrayOp::Join`].
+    fn join(&self, axis: i64, stacks: bool, outputs: &mut [DenseTensor]) -> Result<()> {
+        // An empty array has no shape to give, so its first element is reported as missing.
+        self.get(0)?;
+        let mut parts = Buffer::new();
+        let mut extents = Buffer::new();
+        for index in 0..self.len() {
+            let part = self.get(index as i64)?.cast(outputs[0].dtype())?;
+            let dims = part.dims();
+            extents.push(shape::axis(axis, dims.len()).map_or(1, |axis| dims[axis]))?;
+            parts.push(if stacks { with_new_axis(&part, axis)? } else { part })?;
+        }
+        outputs[0] = evaluate(&Concat { axis }, &Buffer::collect(parts.iter())?)?;
+        outputs[1] = index_tensor(DType::I32, &[extents.len()], extents.iter().copied())?;
+        Ok(())
+    }
 }
 
-fn array(dtype: DType, elements: Vec<Option<DenseTensor>>) -> Result<DenseTensor> {
-    // SAFETY: the block has no bytes.
-    let block = unsafe {
-        Allocation::new(NonNull::<u128>::dangling().cast(), 0, Place::Cpu, false, Elements(elements))
-    };
-    DenseTensor::over(block, dtype, &[0])
+/// The same elements with a new axis of extent 1.
+fn with_new_axis(tensor: &DenseTensor, axis: i64) -> Result<DenseTensor> {
+    let unsqueeze: &dyn Op = &Unsqueeze(vec![axis]);
+    let results = unsqueeze.infer_from_tensors(&[tensor])?;
+    tensor.reshaped(&results[0].dims().unwrap_or_default())
 }
 
-fn index(tensor: &DenseTensor) -> Result<i64> {
-    Ok(Fact::from(tensor.clone()).integer()?.unwrap_or(0))
+/// The element of an operand that must have just one.
+fn integer(operand: &DenseTensor) -> Result<i64> {
+    Ok(Fact::from(operand.clone()).integer()?.unwrap_or(0))
 }
 
-/// The first operand of each is the array.
+/// The operators on tensor arrays. The first operand of each is the array.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum ArrayOp {
     /// Takes an index and a tensor, and gives the new array.
     Write,
-    /// Takes an index, which may count from the end.
+    /// Takes an index, which may count from the end, and gives that element.
     Read,
     /// Takes a start and an end, and gives an array.
     Slice,
     /// Takes an index, and gives the array without that element.
     Remove,
+    /// Gives the number of elements.
     Length,
-    /// Also gives each element's extent along the axis.
+    /// Gives all the elements as one tensor, and each one's extent along the axis.
     Join {
+        /// The axis along which they are joined.
         axis: i64,
+        /// Whether that axis is a new one.
         stacks: bool,
     },
 }
@@ -86,109 +158,22 @@ impl Op for ArrayOp {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (all, dtype) = (elements(inputs[0])?, outputs[0].dtype());
-        let (len, missing) =
-            (all.len() as i64, |at| error!(OutOfRange, "an array of {} has no element {at}", all.len()));
-        let wrapped = |operand: usize| index(inputs[operand]).map(|at| if at < 0 { at + len } else { at });
-        let element = |at: i64| all.get(at as usize).and_then(Option::as_ref).ok_or_else(|| missing(at));
+        let array = TensorArray::of(inputs[0])?;
+        let dtype = outputs[0].dtype();
         outputs[0] = match *self {
-            Self::Length => integers(DType::I64, &[1], [all.len()])?,
-            Self::Read => element(wrapped(1)?)?.cast(dtype)?,
-            Self::Write => {
-                let (at, mut all) = (index(inputs[1])?, all.to_vec());
-                let at = usize::try_from(at)
-                    .ok()
-                    .filter(|&at| at <= all.len() + MAX_GAP)
-                    .ok_or_else(|| missing(at))?;
-                all.resize(all.len().max(at + 1), None);
-                all[at] = Some(inputs[2].clone());
-                array(dtype, all)?
-            }
+            Self::Length => index_tensor(DType::I64, &[1], [array.len()])?,
+            Self::Read => array.get(array.resolve(inputs[1])?)?.cast(dtype)?,
+            Self::Write => array.write(integer(inputs[1])?, inputs[2])?.into_tensor(dtype)?,
             Self::Slice => {
-                let [start, end] = [wrapped(1)?, wrapped(2)?].map(|at| at.clamp(0, len) as usize);
-                array(dtype, all[start..end.max(start)].to_vec())?
+                array.slice(array.resolve(inputs[1])?, array.resolve(inputs[2])?)?.into_tensor(dtype)?
             }
-            Self::Remove => {
-                let at = wrapped(1).and_then(|at| element(at).map(|_| at as usize))?;
-                array(dtype, [&all[..at], &all[at + 1..]].concat())?
-            }
-            Self::Join { axis, stacks } => {
-                let parts = (0..len.max(1)).map(|at| element(at)?.cast(dtype)).collect::<Result<Vec<_>>>()?;
-                let extent = |part: &DenseTensor| {
-                    shape::axis(axis, part.dims().len()).map_or(1, |axis| part.dims()[axis])
-                };
-                outputs[1] = integers(DType::I32, &[parts.len()], parts.iter().map(extent))?;
-                let part = |part: DenseTensor| {
-                    if stacks { evaluate(&Unsqueeze(vec![axis]), &[&part]) } else { Ok(part) }
-                };
-                let parts = parts.into_iter().map(part).collect::<Result<Vec<_>>>()?;
-                evaluate(&Concat { axis }, &parts.iter().collect::<Vec<_>>())?
-            }
+            Self::Remove => array.remove(array.resolve(inputs[1])?)?.into_tensor(dtype)?,
+            Self::Join { axis, stacks } => return array.join(axis, stacks, outputs),
         };
         Ok(())
     }
 
     fn decides_shapes(&self) -> bool {
-        true
-    }
-}
-
-/// One of several tensors, which may differ in shape. The last operand says which.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Pick;
-
-impl Op for Pick {
-    fn name(&self) -> &'static str {
-        "select_input"
-    }
-
-    fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        Ok(smallvec![common_dtype(self, &inputs[..inputs.len() - 1])?])
-    }
-
-    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let rank = inputs[0]
-            .rank()
-            .filter(|&rank| inputs[..inputs.len() - 1].iter().all(|input| input.rank() == Some(rank)));
-        one(Shape::from_elem(None, rank.ok_or(NoShape::Unranked)?))
-    }
-
-    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (choices, at) = (&inputs[..inputs.len() - 1], index(inputs[inputs.len() - 1])?);
-        let chosen = choices.get(at as usize).ok_or_else(|| error!(OutOfRange, "there is no branch {at}"))?;
-        outputs[0] = (*chosen).clone();
-        Ok(())
-    }
-
-    fn decides_shapes(&self) -> bool {
-        true
-    }
-}
-
-/// Fails with this message unless every element of its operand is true. Its result is its operand.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Assert(pub &'static str);
-
-impl Op for Assert {
-    fn name(&self) -> &'static str {
-        "assert"
-    }
-
-    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        one(inputs[0].ranked()?)
-    }
-
-    fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        enforce!(inputs[0].scalars()?.all(|flag| flag.to_f64() != 0.0), InvalidArgument, "{}", self.0);
-        outputs[0] = inputs[0].clone();
-        Ok(())
-    }
-
-    fn is_view(&self) -> bool {
-        true
-    }
-
-    fn has_effects(&self) -> bool {
         true
     }
 }

@@ -1,11 +1,12 @@
-//! Tracing the best sequences back.
+//! Decoding: finding the best sequences, and tracing them back from their ends.
 
 use smallvec::smallvec;
 
+use crate::ops::buffer::Buffer;
 use crate::ops::rules::{floats, one, reals};
-use crate::ops::wide::{Ints, Wide, fill, integers, widened};
+use crate::ops::wide::{Ints, Reals, real_tensor, store};
 use crate::ops::{Op, PerResult, Shapes};
-use crate::shape::{Shape, unify};
+use crate::shape::{Shape, unify, unify_all};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// The best tags of each sequence. Operands: scores `[batch, steps, tags]`, transitions `[tags, tags]` and
@@ -16,85 +17,98 @@ pub struct Viterbi {
     pub has_ends: bool,
 }
 
+/// A tag, and the score of the best path through it.
+#[derive(Clone, Copy, Default)]
+struct Candidate {
+    tag: usize,
+    score: f64,
+}
+
+/// The first of the tags that have the highest score.
+fn best_tag(tags: usize, score: impl Fn(usize) -> f64) -> Candidate {
+    let candidates = (0..tags).map(|tag| Candidate { tag, score: score(tag) });
+    candidates.reduce(|best, next| if next.score > best.score { next } else { best }).unwrap_or_default()
+}
+
+impl Viterbi {
+    /// Writes the best tags of one sequence to `path`, which has a place for each step, and returns their score.
+    fn decode(&self, scores: &[f64], transitions: &[f64], tags: usize, path: &mut [i64]) -> Result<f64> {
+        let from_start = |tag: usize| if self.has_ends { transitions[(tags - 1) * tags + tag] } else { 0.0 };
+        let to_end = |tag: usize| if self.has_ends { transitions[(tags - 2) * tags + tag] } else { 0.0 };
+
+        // `totals` has the score of the best path so far to each tag. For each step after the first, `origins` has
+        // the tag from which that path came.
+        let mut totals = Buffer::collect((0..tags).map(|tag| scores[tag] + from_start(tag)))?;
+        let mut next_totals = Buffer::zeros(tags)?;
+        let mut origins = Buffer::with_capacity((path.len() - 1) * tags)?;
+        for step in 1..path.len() {
+            for to in 0..tags {
+                let origin = best_tag(tags, |from| totals[from] + transitions[from * tags + to]);
+                origins.push(origin.tag)?;
+                next_totals[to] = origin.score + scores[step * tags + to];
+            }
+            std::mem::swap(&mut totals, &mut next_totals);
+        }
+
+        let end = best_tag(tags, |tag| totals[tag] + to_end(tag));
+        let mut tag = end.tag;
+        for step in (1..path.len()).rev() {
+            path[step] = tag as i64;
+            tag = origins[(step - 1) * tags + tag];
+        }
+        path[0] = tag as i64;
+        Ok(end.score)
+    }
+}
+
 impl Op for Viterbi {
     fn name(&self) -> &'static str {
         "viterbi_decode"
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, &inputs[..2]).map(|_| smallvec![inputs[0], DType::I64])
+        floats(self, &inputs[..2])?;
+        Ok(smallvec![inputs[0], DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
         let scores = inputs[0].with_rank(3, "the tensor of scores")?;
-        for tags in inputs[1].with_rank(2, "the tensor of transitions")? {
-            unify(tags, scores[2], "the transitions do not fit the tags")?;
-        }
-        enforce_ge!(
-            scores[2].unwrap_or(2),
-            1 + usize::from(self.has_ends),
-            InvalidArgument,
-            "there are too few tags"
-        );
-        let batch = unify(
-            inputs[2].with_rank(1, "the tensor of lengths")?[0],
-            scores[0],
-            "the lengths do not fit the batch",
-        )?;
+        let tags = scores[2];
+        let transitions = inputs[1].with_rank(2, "the tensor of transitions")?;
+        unify_all(&transitions, &[tags, tags], "the transitions do not fit the tags")?;
+        let fewest_tags = 1 + usize::from(self.has_ends);
+        enforce_ge!(tags.unwrap_or(fewest_tags), fewest_tags, InvalidArgument, "there are too few tags");
+        let lengths = inputs[2].with_rank(1, "the tensor of lengths")?;
+        let batch = unify(lengths[0], scores[0], "the lengths do not fit the batch")?;
         Ok(smallvec![Shape::from_elem(batch, 1), Shape::from_slice(&[batch, None])])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (scores, transitions, lengths) =
-            (Wide::<f64>::of(inputs[0])?, Wide::<f64>::of(inputs[1])?, Ints::of(inputs[2])?);
-        let [batch, steps, tags] = [0, 1, 2].map(|axis| inputs[0].dims()[axis]);
-        let edge =
-            |row: usize, tag: usize| if self.has_ends { transitions[(tags - row) * tags + tag] } else { 0.0 };
-        let best = |totals: &mut dyn Iterator<Item = f64>| {
-            totals
-                .enumerate()
-                .reduce(|best, next| if next.1 > best.1 { next } else { best })
-                .unwrap_or_default()
-        };
-        let (mut totals, mut paths) = (Vec::new(), Vec::new());
-        for (sequence, &length) in lengths.iter().enumerate() {
+        let scores = Reals::of(inputs[0])?;
+        let transitions = Reals::of(inputs[1])?;
+        let lengths = Ints::of(inputs[2])?;
+        let batch = inputs[0].dims()[0];
+        let steps = inputs[0].dims()[1];
+        let tags = inputs[0].dims()[2];
+        let mut longest = 0;
+        for &length in lengths.iter() {
             enforce!(
                 (1..=steps as i64).contains(&length),
                 OutOfRange,
                 "a sequence of {steps} steps has the length {length}"
             );
-            let mut rows = scores[sequence * steps * tags..].chunks(tags).take(length as usize);
-            let mut sums: Vec<_> = rows
-                .next()
-                .into_iter()
-                .flatten()
-                .enumerate()
-                .map(|(tag, score)| score + edge(1, tag))
-                .collect();
-            let mut origins = Vec::<Vec<usize>>::new();
-            for row in rows {
-                let arrivals = (0..tags)
-                    .map(|to| best(&mut (0..tags).map(|from| sums[from] + transitions[from * tags + to])));
-                let (from, next) = arrivals.zip(row).map(|((from, sum), score)| (from, sum + score)).unzip();
-                origins.push(from);
-                sums = next;
-            }
-            let (last, total) = best(&mut (0..tags).map(|tag| sums[tag] + edge(2, tag)));
-            paths.push(origins.iter().rev().fold(vec![last], |mut path, from| {
-                path.push(from[path[path.len() - 1]]);
-                path
-            }));
-            totals.push(total);
+            longest = longest.max(length as usize);
         }
-        let longest = paths.iter().map(Vec::len).max().unwrap_or(0);
-        let padded = paths
-            .into_iter()
-            .flat_map(|path| path.into_iter().rev().chain(std::iter::repeat(0)).take(longest));
-        (outputs[0], outputs[1]) = (
-            DenseTensor::zeros(inputs[0].dtype(), &[batch])?,
-            integers(DType::I64, &[batch, longest], padded)?,
-        );
-        fill(&mut outputs[0], totals)
+
+        outputs[1] = DenseTensor::zeros(DType::I64, &[batch, longest])?;
+        let paths = outputs[1].data_mut::<i64>()?;
+        let mut totals = Buffer::new();
+        for (sequence, &length) in lengths.iter().enumerate() {
+            let path = &mut paths[sequence * longest..][..length as usize];
+            totals.push(self.decode(&scores[sequence * steps * tags..], &transitions, tags, path)?)?;
+        }
+        outputs[0] = real_tensor(inputs[0].dtype(), &[batch], totals.iter().copied())?;
+        Ok(())
     }
 
     fn decides_shapes(&self) -> bool {
@@ -116,30 +130,33 @@ impl Op for GatherTree {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let extents = inputs[0]
-            .with_rank(3, "the tensor of tokens")?
-            .into_iter()
-            .zip(inputs[1].with_rank(3, "the tensor of parents")?);
-        one(extents
-            .map(|(own, parents)| unify(parents, own, "the parents do not fit the tokens"))
-            .collect::<Result<Shape>>()?)
+        let tokens = inputs[0].with_rank(3, "the tensor of tokens")?;
+        let parents = inputs[1].with_rank(3, "the tensor of parents")?;
+        one(unify_all(&parents, &tokens, "the parents do not fit the tokens")?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let [steps, batch, beams] = [0, 1, 2].map(|axis| inputs[0].dims()[axis]);
-        widened::<i64>(inputs, &mut outputs[0], |data, out| {
-            for (sequence, last) in (0..batch * beams).map(|index| (index / beams, index % beams)) {
-                let mut beam = last as i64;
-                for row in (0..steps).rev().map(|step| (step * batch + sequence) * beams) {
+        let tokens = Ints::of(inputs[0])?;
+        let parents = Ints::of(inputs[1])?;
+        let steps = inputs[0].dims()[0];
+        let batch = inputs[0].dims()[1];
+        let beams = inputs[0].dims()[2];
+        let mut traced = Buffer::zeros(tokens.len())?;
+        for sequence in 0..batch {
+            for final_beam in 0..beams {
+                let mut beam = final_beam as i64;
+                for step in (0..steps).rev() {
                     enforce!(
                         (0..beams as i64).contains(&beam),
                         OutOfRange,
                         "the parent {beam} is not one of {beams} beams"
                     );
-                    (out[row + last], beam) = (data[0][row + beam as usize], data[1][row + beam as usize]);
+                    let row = (step * batch + sequence) * beams;
+                    traced[row + final_beam] = tokens[row + beam as usize];
+                    beam = parents[row + beam as usize];
                 }
             }
-            Ok(())
-        })
+        }
+        store(&mut outputs[0], &traced)
     }
 }

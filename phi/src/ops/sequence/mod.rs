@@ -3,7 +3,8 @@
 mod arrays;
 mod decode;
 mod recurrent;
+mod rope;
 
-pub use arrays::{ArrayOp, Assert, Pick};
+pub use arrays::ArrayOp;
 pub use decode::{GatherTree, Viterbi};
 pub use recurrent::{Cell, Recurrence};

@@ -1,20 +1,25 @@
-//! Complex numbers.
+//! Operators on complex numbers.
 
 use num_complex::Complex64;
+use rustfft::FftDirection;
 use smallvec::smallvec;
 
+use super::fft::Plan;
+use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
+use crate::ops::lines::{along, lines};
 use crate::ops::rules::one;
-use crate::ops::wide::lines;
-use crate::ops::{Op, PerResult, Shapes, along};
+use crate::ops::wide::{load, store};
+use crate::ops::{Op, PerResult, Shapes};
 use crate::shape::{self, Shape, unify};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// Turns complex numbers into pairs along a new last axis, or such pairs into complex numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Pairs {
+    /// From complex numbers to pairs.
     Split,
+    /// From pairs to complex numbers.
     Join,
 }
 
@@ -38,7 +43,8 @@ impl Op for Pairs {
         match self {
             Self::Split => shape.push(Some(2)),
             Self::Join => {
-                _ = unify(shape.pop().unwrap_or(Some(1)), Some(2), "the last axis does not hold pairs")?
+                let last = shape.pop().unwrap_or(Some(1));
+                unify(last, Some(2), "the last axis does not hold pairs")?;
             }
         }
         one(shape)
@@ -50,12 +56,14 @@ impl Op for Pairs {
     }
 }
 
-/// The discrete Fourier transform along an axis, divided by its length to the power `normalisation`.
+/// The discrete Fourier transform along an axis.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Fourier {
+    /// The axis, which may count from the end.
     pub axis: i64,
+    /// Whether it goes from a signal to its frequencies.
     pub is_forward: bool,
+    /// The power of the length by which the result is divided: 0, 0.5 or 1.
     pub normalisation: f64,
 }
 
@@ -67,7 +75,8 @@ impl Op for Fourier {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        Pairs::Split.dtypes(inputs).map(|_| smallvec![inputs[0]])
+        Pairs::Split.dtypes(inputs)?;
+        Ok(smallvec![inputs[0]])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -77,18 +86,20 @@ impl Op for Fourier {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (parts @ [_, len, _], mut result) =
-            (along(inputs[0], self.axis)?, inputs[0].cast(DType::C128)?.deep_copy()?);
-        let direction =
-            if self.is_forward { rustfft::FftDirection::Forward } else { rustfft::FftDirection::Inverse };
-        let (plan, data) =
-            (rustfft::FftPlannerScalar::new().plan_fft(len, direction), result.data_mut::<Complex64>()?);
-        for line in lines(parts) {
-            let mut values: Vec<_> = line.clone().map(|offset| data[offset]).collect();
-            plan.process(&mut values);
-            line.zip(values)
-                .for_each(|(offset, value)| data[offset] = value / (len as f64).powf(self.normalisation));
+        let [_, len, _] = along(inputs[0], self.axis)?;
+        let direction = if self.is_forward { FftDirection::Forward } else { FftDirection::Inverse };
+        let divisor = (len as f64).powf(self.normalisation);
+        let mut plan = Plan::new(len, direction)?;
+        let mut values = load::<Complex64>(inputs[0])?;
+        let mut sequence = Buffer::new();
+        for line in lines(inputs[0], self.axis)? {
+            sequence.clear();
+            sequence.extend(line.offsets().map(|offset| values[offset]))?;
+            plan.run(&mut sequence);
+            for (offset, value) in line.offsets().zip(sequence.iter()) {
+                values[offset] = value / divisor;
+            }
         }
-        result.cast_into(&mut outputs[0])
+        store(&mut outputs[0], &values)
     }
 }

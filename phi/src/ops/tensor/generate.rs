@@ -1,18 +1,35 @@
 //! Tensors that are made from a few numbers.
 
 use std::hash::{BuildHasher, RandomState};
+use std::iter::repeat_with;
 
 use rand_mt::Mt64;
 use smallvec::smallvec;
 
-use crate::ops::rules::one;
+use crate::ops::rules::{one, reals};
 use crate::ops::wide::fill;
-use crate::ops::{Expand, Op, PerResult, Role, Shapes};
+use crate::ops::{Binary, Expand, Op, PerResult, Role, Shapes};
 use crate::{DType, DenseTensor, Fact, Result, Scalar};
 
 /// Python's `range`, for floats too. Operands: the start, the end and the step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Range;
+
+/// The number of elements of a range whose step is not zero.
+fn range_len(dtype: DType, start: Scalar, end: Scalar, step: Scalar) -> Result<usize> {
+    if let (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) = (start, end, step) {
+        let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
+        return Ok((distance.max(0) as u128).div_ceil(step.unsigned_abs().into()) as usize);
+    }
+    let start = start.to_f64();
+    let end = end.to_f64();
+    let step = step.to_f64();
+    // Paddle counts in the elements' own type.
+    let steps =
+        if dtype == DType::F32 { ((end - start) as f32 / step as f32).into() } else { (end - start) / step };
+    enforce!(steps.is_finite(), InvalidArgument, "a range from {start} to {end} by {step} has no end");
+    Ok(steps.ceil() as usize)
+}
 
 impl Op for Range {
     fn name(&self) -> &'static str {
@@ -20,48 +37,30 @@ impl Op for Range {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        crate::ops::rules::reals(&crate::ops::Binary::Add, inputs)
+        // The operands are attributes, but unlike most they may be floats, as those of a sum may.
+        reals(&Binary::Add, inputs)
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let len = match [inputs[0].scalar()?, inputs[1].scalar()?, inputs[2].scalar()?] {
-            [_, _, Some(step)] if step.to_f64() == 0.0 => bail!(InvalidArgument, "a range has step 0"),
-            [Some(Scalar::Int(start)), Some(Scalar::Int(end)), Some(Scalar::Int(step))] => {
-                let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
-                (distance.max(0) as u128).div_ceil(step.unsigned_abs().into()) as usize
-            }
-            [Some(start), Some(end), Some(step)] => {
-                let [start, end, step] = [start, end, step].map(Scalar::to_f64);
-                // Paddle counts in the elements' own type.
-                let is_narrow = inputs[0].dtype == DType::F32;
-                let steps = if is_narrow {
-                    ((end - start) as f32 / step as f32).into()
-                } else {
-                    (end - start) / step
-                };
-                enforce!(
-                    steps.is_finite(),
-                    InvalidArgument,
-                    "a range from {start} to {end} by {step} has no end"
-                );
-                steps.ceil() as usize
-            }
-            _ => return one(&[None][..]),
+        let start = inputs[0].scalar()?;
+        let end = inputs[1].scalar()?;
+        let step = inputs[2].scalar()?;
+        enforce!(step.is_none_or(|step| step.to_f64() != 0.0), InvalidArgument, "a range has step 0");
+        let len = match (start, end, step) {
+            (Some(start), Some(end), Some(step)) => Some(range_len(inputs[0].dtype, start, end, step)?),
+            _ => None,
         };
-        one(&[Some(len)][..])
+        one(&[len][..])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let [start, step] = [0, 2].map(|operand| inputs[operand].scalars().map(|mut all| all.next()));
-        let (start, step) = start?.zip(step?).unwrap_or((Scalar::Int(0), Scalar::Int(0)));
-        let element = |index: i64| match (start, step) {
-            (Scalar::Int(start), Scalar::Int(step)) => {
-                Scalar::Int(start.wrapping_add(step.wrapping_mul(index)))
-            }
-            _ => Scalar::Float(start.to_f64() + step.to_f64() * index as f64),
-        };
-        DenseTensor::from_scalars(outputs[0].dtype(), outputs[0].dims(), (0..).map(element))?
-            .cast_into(&mut outputs[0])
+        let start = inputs[0].scalars()?.next().unwrap_or(Scalar::Int(0));
+        let step = inputs[2].scalars()?.next().unwrap_or(Scalar::Int(0));
+        let indices = 0_i64..;
+        if let (Scalar::Int(start), Scalar::Int(step)) = (start, step) {
+            return fill(&mut outputs[0], indices.map(|index| start.wrapping_add(step.wrapping_mul(index))));
+        }
+        fill(&mut outputs[0], indices.map(|index| start.to_f64() + step.to_f64() * index as f64))
     }
 
     fn role(&self, _: usize) -> Role {
@@ -73,12 +72,26 @@ impl Op for Range {
 ///
 /// With a seed they are Paddle's numbers, the same in every call. Without one they are new each time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Random {
+    /// Whether the numbers are standard normal, instead of uniform.
     pub is_normal: bool,
+    /// The seed, if the numbers are to be the same in every call.
     pub seed: Option<i64>,
-    /// `float32` or `float64`.
+    /// The type of the result: `float32` or `float64`.
     pub dtype: DType,
+}
+
+/// Two standard normal numbers, by Marsaglia's polar method, in the order of the C++ library that Paddle uses.
+fn normal_pair(mut uniform: impl FnMut() -> f64) -> [f64; 2] {
+    loop {
+        let x = 2.0 * uniform() - 1.0;
+        let y = 2.0 * uniform() - 1.0;
+        let square = x * x + y * y;
+        if square > 0.0 && square <= 1.0 {
+            let factor = (-2.0 * square.ln() / square).sqrt();
+            return [y * factor, x * factor];
+        }
+    }
 }
 
 impl Op for Random {
@@ -95,22 +108,19 @@ impl Op for Random {
     }
 
     fn reference(&self, _: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let mut generator = Mt64::new(
-            self.seed.map_or_else(|| RandomState::new().hash_one(std::process::id()), |seed| seed as u64),
-        );
+        let seed = match self.seed {
+            Some(seed) => seed as u64,
+            // The process id keeps forked processes from drawing the same numbers.
+            None => RandomState::new().hash_one(std::process::id()),
+        };
+        let mut generator = Mt64::new(seed);
         let below_one = if self.dtype == DType::F32 { 1_f32.next_down().into() } else { 1_f64.next_down() };
         let mut uniform = move || (generator.next_u64() as f64 / 2_f64.powi(64)).min(below_one);
-        if !self.is_normal {
-            return fill(&mut outputs[0], std::iter::repeat_with(uniform));
+        if self.is_normal {
+            fill(&mut outputs[0], repeat_with(|| normal_pair(&mut uniform)).flatten())
+        } else {
+            fill(&mut outputs[0], repeat_with(uniform))
         }
-        // Marsaglia's polar method, in the order of the C++ library that Paddle uses.
-        let points = std::iter::repeat_with(|| [(); 2].map(|()| 2.0 * uniform() - 1.0));
-        let pairs =
-            points.map(|[x, y]| (x * x + y * y, [y, x])).filter(|&(square, _)| square > 0.0 && square <= 1.0);
-        fill(
-            &mut outputs[0],
-            pairs.flat_map(|(square, pair)| pair.map(|value| value * (-2.0 * square.ln() / square).sqrt())),
-        )
     }
 
     fn role(&self, _: usize) -> Role {

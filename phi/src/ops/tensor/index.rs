@@ -1,79 +1,96 @@
 //! Reading and writing by index, and choosing by a condition.
 
+use std::iter::repeat;
+
 use smallvec::smallvec;
 
-use crate::ops::rules::{common_dtype, one};
-use crate::ops::wide::{Ints, Number, as_numbers};
+use crate::ops::rules::{check_integers, common_dtype, one};
+use crate::ops::wide::{Number, Wide, load, store, with_number};
 use crate::ops::{Binary, Op, PerResult, Role, Shapes, Slice, evaluate};
-use crate::shape::{self, Dims, NoShape, Shape, Show};
+use crate::shape::{self, Dim, Dims, NoShape, Shape, Show};
 use crate::strided::{self, Gather, Walk};
 use crate::{Bool, DType, DenseTensor, Fact, Result};
 
 /// NumPy's `x[:, :, i, j]`. Operands: the tensor, and indices for consecutive axes from `axis` on, which
 /// broadcast together. A negative index counts from the end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Index {
+    /// The first axis that is indexed. It may count from the end.
     pub axis: i64,
 }
 
-/// Where the indexed runs are: each of `outer` blocks of `stride` elements has a run of `inner` at every start.
+/// The runs of consecutive elements that some indices pick out of a tensor.
+///
+/// The axes before the indexed ones divide the tensor into blocks, and each block has a run at every start.
 struct Runs {
-    outer: usize,
-    stride: usize,
-    inner: usize,
-    starts: Ints,
-    /// Of all the runs together.
+    blocks: usize,
+    block_len: usize,
+    run_len: usize,
+    /// The `int64` offset of each run in its block.
+    starts: DenseTensor,
+    /// The extents of all the runs together.
     dims: Dims,
 }
 
 impl Runs {
-    fn offsets(&self) -> impl Iterator<Item = usize> {
-        (0..self.outer)
-            .flat_map(move |block| self.starts.iter().map(move |&start| block * self.stride + start as usize))
+    /// The offset of each run in the tensor.
+    fn offsets(&self) -> Result<impl Iterator<Item = usize>> {
+        let starts = self.starts.data::<i64>()?;
+        let in_block =
+            move |block: usize| starts.iter().map(move |&start| block * self.block_len + start as usize);
+        Ok((0..self.blocks).flat_map(in_block))
     }
 }
 
 impl Index {
+    /// The shape of what the indices pick out of `x`.
     fn shape(&self, x: &Fact, indices: &[&Fact]) -> Result<Shape, NoShape> {
-        let (x, mut common) = (x.ranked()?, Shape::new());
+        let x = x.ranked()?;
         let axis = shape::axis(self.axis, x.len())?;
         enforce_le!(axis + indices.len(), x.len(), InvalidArgument, "there are more indices than axes");
+        let mut common = Shape::new();
         for index in indices {
             common = shape::broadcast(&common, index.ranked()?)?;
         }
         Ok([&x[..axis], &common, &x[axis + indices.len()..]].concat().into())
     }
 
+    /// Checks the indices, and finds the runs that they pick out of `x`.
     fn runs(&self, x: &DenseTensor, indices: &[&DenseTensor]) -> Result<Runs> {
-        let (dims, axis) = (x.dims(), shape::axis(self.axis, x.dims().len())?);
-        let (strides, mut starts) = (strided::dense(dims), DenseTensor::zeros(DType::I64, &[])?);
-        for (axis, index) in (axis..).zip(indices) {
-            let (mut offsets, extent) = (index.cast(DType::I64)?.deep_copy()?, dims[axis] as i64);
-            for index in offsets.data_mut::<i64>()? {
-                enforce!(
-                    (-extent..extent).contains(index),
-                    OutOfRange,
-                    "index {index} is outside an axis of {extent}"
-                );
-                *index = index.rem_euclid(extent) * strides[axis] as i64;
-            }
-            starts = if indices.len() == 1 { offsets } else { evaluate(&Binary::Add, &[&starts, &offsets])? };
+        let dims = x.dims();
+        let first_axis = shape::axis(self.axis, dims.len())?;
+        let strides = strided::dense(dims);
+        let mut starts = DenseTensor::zeros(DType::I64, &[])?;
+        for (axis, index) in (first_axis..).zip(indices) {
+            let offsets = to_offsets(index, dims[axis] as i64, strides[axis] as i64)?;
+            // Adding the offsets along several axes also broadcasts them.
+            starts = if axis == first_axis { offsets } else { evaluate(&Binary::Add, &[&starts, &offsets])? };
         }
-        let (before, after) = (&dims[..axis], &dims[axis + indices.len()..]);
+        let before = &dims[..first_axis];
+        let after = &dims[first_axis + indices.len()..];
         Ok(Runs {
-            outer: before.iter().product(),
-            stride: dims[axis..].iter().product(),
-            inner: after.iter().product(),
+            blocks: before.iter().product(),
+            block_len: dims[first_axis..].iter().product(),
+            run_len: after.iter().product(),
             dims: [before, starts.dims(), after].concat().into(),
-            starts: Ints::of(&starts)?,
+            starts,
         })
     }
 }
 
-fn check_indices(dtypes: &[DType]) -> Result<()> {
-    let wrong = dtypes.iter().find(|dtype| !dtype.is_integer());
-    wrong.map_or(Ok(()), |dtype| Err(error!(InvalidArgument, "the indices are {dtype}, not integers")))
+/// Checks indices along one axis, and turns them into `int64` offsets.
+fn to_offsets(indices: &DenseTensor, extent: i64, stride: i64) -> Result<DenseTensor> {
+    let mut offsets = DenseTensor::zeros(DType::I64, indices.dims())?;
+    indices.cast_into(&mut offsets)?;
+    for index in offsets.data_mut::<i64>()? {
+        enforce!(
+            (-extent..extent).contains(index),
+            OutOfRange,
+            "index {index} is outside an axis of {extent}"
+        );
+        *index = index.rem_euclid(extent) * stride;
+    }
+    Ok(offsets)
 }
 
 impl Op for Index {
@@ -82,7 +99,8 @@ impl Op for Index {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        check_indices(&inputs[1..]).map(|()| smallvec![inputs[0]])
+        check_integers(&inputs[1..], "indices")?;
+        Ok(smallvec![inputs[0]])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -90,9 +108,12 @@ impl Op for Index {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (runs, x, size) =
-            (self.runs(inputs[0], &inputs[1..])?, inputs[0].bytes()?, inputs[0].dtype().size());
-        for (run, offset) in outputs[0].bytes_mut()?.chunks_exact_mut(runs.inner * size).zip(runs.offsets()) {
+        let runs = self.runs(inputs[0], &inputs[1..])?;
+        let x = inputs[0].bytes()?;
+        let size = inputs[0].dtype().size();
+        for (run, offset) in
+            outputs[0].bytes_mut()?.chunks_exact_mut(runs.run_len * size).zip(runs.offsets()?)
+        {
             run.copy_from_slice(&x[offset * size..][..run.len()]);
         }
         Ok(())
@@ -102,44 +123,51 @@ impl Op for Index {
 /// A tensor with what an [`Index`] would read changed. Operands: the tensor, the updates, which broadcast to
 /// that, and the indices. Repeated indices take effect in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Scatter {
+    /// The first axis that is indexed. It may count from the end.
     pub axis: i64,
-    /// How an old element meets its update. Without it, it is replaced.
+    /// How an old element is combined with its update. Without this, the update replaces it.
     pub combine: Option<Binary>,
 }
 
 /// Checks that a value broadcasts to a shape, apart from leading axes of 1.
-fn check_fits(value: &Fact, target: &[shape::Dim]) -> Result<()> {
+fn check_fits(value: &Fact, target: &[Dim]) -> Result<()> {
     let Some(value) = &value.shape else { return Ok(()) };
-    let mut extents = value.iter().rev().zip(target.iter().rev().chain(std::iter::repeat(&Some(1))));
-    let fits =
-        extents.all(|(own, other)| own.zip(*other).is_none_or(|(own, other)| own == 1 || own == other));
-    enforce!(fits, InvalidArgument, "a value of shape {} does not fit {}", Show(value), Show(target));
+    let target_extents = target.iter().rev().chain(repeat(&Some(1)));
+    for (&own, &wanted) in value.iter().rev().zip(target_extents) {
+        let fits = own.is_none() || wanted.is_none() || own == Some(1) || own == wanted;
+        enforce!(fits, InvalidArgument, "a value of shape {} does not fit {}", Show(value), Show(target));
+    }
     Ok(())
 }
 
+/// A copy of a value that [fits](check_fits) these extents, broadcast to them.
 fn broadcast_to(value: &DenseTensor, dims: &[usize]) -> Result<DenseTensor> {
-    let (own, mut spread) = (
-        &value.dims()[value.dims().len().saturating_sub(dims.len())..],
-        DenseTensor::zeros(value.dtype(), dims)?,
-    );
-    if spread.numel() > 0 {
-        strided::copy(value, 0, dims, &strided::broadcast(own, dims.len()), &mut spread)?;
+    let extra_axes = value.dims().len().saturating_sub(dims.len());
+    let strides = strided::broadcast(&value.dims()[extra_axes..], dims.len());
+    let mut result = DenseTensor::zeros(value.dtype(), dims)?;
+    if result.numel() > 0 {
+        strided::copy(value, 0, dims, &strides, &mut result)?;
     }
-    Ok(spread)
+    Ok(result)
 }
 
-impl Scatter {
-    fn compute<N: Number>(combine: Binary, runs: &Runs, inputs: &[&[N]], out: &mut [N]) -> Result<()> {
-        out.copy_from_slice(inputs[0]);
-        for (updates, offset) in inputs[1].chunks_exact(runs.inner).zip(runs.offsets()) {
-            for (old, &update) in out[offset..].iter_mut().zip(updates) {
-                *old = combine.eval(*old, update)?;
-            }
+/// Writes `x` to `out`, with each of its runs combined with that run's updates.
+fn combine_runs<N: Number>(
+    combine: Binary,
+    x: &DenseTensor,
+    runs: &Runs,
+    updates: &DenseTensor,
+    out: &mut DenseTensor,
+) -> Result<()> {
+    let mut values = load::<N>(x)?;
+    let updates = Wide::<N>::of(updates)?;
+    for (updates, offset) in updates.chunks_exact(runs.run_len).zip(runs.offsets()?) {
+        for (value, &update) in values[offset..].iter_mut().zip(updates) {
+            *value = combine.eval(*value, update)?;
         }
-        Ok(())
     }
+    store(out, &values)
 }
 
 impl Op for Scatter {
@@ -148,9 +176,11 @@ impl Op for Scatter {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        check_indices(&inputs[2..])?;
-        self.combine
-            .map_or_else(|| Ok(smallvec![common_dtype(self, &inputs[..2])?]), |op| op.dtypes(&inputs[..2]))
+        check_integers(&inputs[2..], "indices")?;
+        match self.combine {
+            Some(combine) => combine.dtypes(&inputs[..2]),
+            None => Ok(smallvec![common_dtype(self, &inputs[..2])?]),
+        }
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -162,16 +192,16 @@ impl Op for Scatter {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let runs = Index { axis: self.axis }.runs(inputs[0], &inputs[2..])?;
+        let x = inputs[0];
+        let runs = Index { axis: self.axis }.runs(x, &inputs[2..])?;
         let updates = broadcast_to(inputs[1], &runs.dims)?;
         if let Some(combine) = self.combine {
-            return as_numbers!(&[inputs[0], &updates], &mut outputs[0], |data, out| Self::compute(
-                combine, &runs, data, out
-            ));
+            return with_number!(x.dtype(), N => combine_runs::<N>(combine, x, &runs, &updates, &mut outputs[0]));
         }
-        let (size, out) = (updates.dtype().size(), outputs[0].bytes_mut()?);
-        out.copy_from_slice(inputs[0].bytes()?);
-        for (run, offset) in updates.bytes()?.chunks_exact(runs.inner * size).zip(runs.offsets()) {
+        let size = x.dtype().size();
+        let out = outputs[0].bytes_mut()?;
+        out.copy_from_slice(x.bytes()?);
+        for (run, offset) in updates.bytes()?.chunks_exact(runs.run_len * size).zip(runs.offsets()?) {
             out[offset * size..][..run.len()].copy_from_slice(run);
         }
         Ok(())
@@ -193,20 +223,22 @@ impl Op for SetSlice {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let facts: Vec<_> = inputs[..4].iter().map(|&input| Fact::from(input.clone())).collect();
-        let cut =
-            (&self.0 as &dyn Op).infer(&facts.iter().collect::<Vec<_>>())?[0].dims().unwrap_or_default();
-        let ((first, dims, strides), value) = (self.0.source(inputs, &cut)?, broadcast_to(inputs[4], &cut)?);
-        let (size, out, mut walk) =
-            (value.dtype().size(), outputs[0].bytes_mut()?, Walk::new(&dims, [&strides]));
+        let slice: &dyn Op = &self.0;
+        let slice_dims = slice.infer_from_tensors(&inputs[..4])?[0].dims().unwrap_or_default();
+        let (first, dims, strides) = self.0.source(inputs, &slice_dims)?;
+        let value = broadcast_to(inputs[4], &slice_dims)?;
+        let out = outputs[0].bytes_mut()?;
         out.copy_from_slice(inputs[0].bytes()?);
-        let run = if strides.last() == Some(&1) && dims.last() > Some(&1) && value.numel() > 0 {
-            walk.pop().0
-        } else {
-            1
-        };
-        for (elements, [offset]) in value.bytes()?.chunks_exact(run * size).zip(walk.offsets(0)) {
-            out[first.wrapping_add_signed(offset) * size..][..elements.len()].copy_from_slice(elements);
+
+        // If the innermost axis is contiguous, it is copied as a whole.
+        let mut walk = Walk::new(&dims, [&strides]);
+        let mut run_len = 1;
+        if strides.last() == Some(&1) && dims.last() > Some(&1) && value.numel() > 0 {
+            (run_len, _) = walk.pop();
+        }
+        let size = value.dtype().size();
+        for (run, [offset]) in value.bytes()?.chunks_exact(run_len * size).zip(walk.offsets(0)) {
+            out[first.wrapping_add_signed(offset) * size..][..run.len()].copy_from_slice(run);
         }
         Ok(())
     }
@@ -231,21 +263,27 @@ impl Op for Select {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        one(shape::broadcast(
-            &shape::broadcast(inputs[0].ranked()?, inputs[1].ranked()?)?,
-            inputs[2].ranked()?,
-        )?)
+        let first_two = shape::broadcast(inputs[0].ranked()?, inputs[1].ranked()?)?;
+        one(shape::broadcast(&first_two, inputs[2].ranked()?)?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let strides =
-            [0, 1, 2].map(|operand| strided::broadcast(inputs[operand].dims(), outputs[0].dims().len()));
-        let walk = Walk::new(outputs[0].dims(), strides.each_ref().map(|strides| &strides[..]));
-        let (flags, yes, no) = (inputs[0].data::<Bool>()?, inputs[1].bytes()?, inputs[2].bytes()?);
+        let dims = outputs[0].dims();
+        let strides = |operand: usize| strided::broadcast(inputs[operand].dims(), dims.len());
+        let walk = Walk::new(dims, [&strides(0), &strides(1), &strides(2)]);
+        let conditions = inputs[0].data::<Bool>()?;
+        let if_true = inputs[1].bytes()?;
+        let if_false = inputs[2].bytes()?;
         let size = inputs[1].dtype().size();
-        for (element, [flag, i, j]) in outputs[0].bytes_mut()?.chunks_exact_mut(size).zip(walk.offsets(0)) {
-            let (source, offset) = if flags[flag as usize].into() { (yes, i) } else { (no, j) };
-            element.copy_from_slice(&source[offset as usize * size..][..size]);
+        for (element, [condition, i, j]) in
+            outputs[0].bytes_mut()?.chunks_exact_mut(size).zip(walk.offsets(0))
+        {
+            let source = if conditions[condition as usize].into() {
+                &if_true[i as usize * size..]
+            } else {
+                &if_false[j as usize * size..]
+            };
+            element.copy_from_slice(&source[..size]);
         }
         Ok(())
     }

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
+use crate::ops::buffer::small_list;
+use crate::ops::lines::along;
 use crate::ops::rules::{common_dtype, one};
-use crate::ops::{Op, PerResult, Shapes, along};
-use crate::shape::{self, Dim, NoShape, Shape, unify};
-use crate::{DType, DenseTensor, Fact, Result};
+use crate::ops::{Op, PerResult, Shapes};
+use crate::shape::{self, Dim, NoShape, Shape, channels_last_axis, unify};
+use crate::{DType, DenseTensor, Error, Fact, Result};
+
+/// The most lengths of sections that an error message lists.
+const MAX_LISTED_SECTIONS: usize = 256;
 
 /// Joins its operands along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Concat {
+    /// The axis, which may count from the end.
     pub axis: i64,
 }
 
@@ -21,7 +26,8 @@ impl Op for Concat {
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
         let rank = inputs.iter().find_map(|input| input.rank()).ok_or(NoShape::Unranked)?;
-        let (axis, mut joined) = (shape::axis(self.axis, rank)?, Shape::from_elem(None, rank));
+        let axis = shape::axis(self.axis, rank)?;
+        let mut joined = Shape::from_elem(None, rank);
         joined[axis] = Some(0);
         for input in inputs {
             for (i, dim) in input.with_rank(rank, "a concatenated tensor")?.into_iter().enumerate() {
@@ -36,11 +42,14 @@ impl Op for Concat {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        // Seen as matrices whose rows start at the axis, the operands lie side by side in the result.
         let [rows, ..] = along(&outputs[0], self.axis)?;
-        let (out, mut start) = (outputs[0].bytes_mut()?, 0);
+        let joined = outputs[0].bytes_mut()?;
+        let row_len = joined.len() / rows;
+        let mut start = 0;
         for input in inputs.iter().filter(|input| input.numel() > 0) {
             let len = input.byte_len() / rows;
-            for (row, part) in out.chunks_exact_mut(out.len() / rows).zip(input.bytes()?.chunks_exact(len)) {
+            for (row, part) in joined.chunks_exact_mut(row_len).zip(input.bytes()?.chunks_exact(len)) {
                 row[start..][..len].copy_from_slice(part);
             }
             start += len;
@@ -49,7 +58,7 @@ impl Op for Concat {
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
-        Some(Arc::new(Self { axis: crate::shape::channels_last_axis(self.axis)? }))
+        Some(Arc::new(Self { axis: channels_last_axis(self.axis)? }))
     }
 }
 
@@ -64,30 +73,57 @@ pub enum Sections {
 
 /// Divides its operand along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Split {
+    /// The axis, which may count from the end.
     pub axis: i64,
+    /// How the axis is divided.
     pub sections: Sections,
 }
 
-impl Split {
-    fn lengths(&self, extent: Dim) -> Result<Vec<Dim>> {
-        let misfit =
-            |extent| error!(InvalidArgument, "an axis of {extent} cannot be split as {:?}", self.sections);
-        match (&self.sections, extent) {
-            (&Sections::Equal(parts), None) => Ok(vec![None; parts]),
-            (Sections::Sized(lengths), None) => Ok(lengths.clone()),
-            (&Sections::Equal(parts), Some(extent)) if parts > 0 && extent.is_multiple_of(parts) => {
-                Ok(vec![Some(extent / parts); parts])
-            }
-            (Sections::Equal(_), Some(extent)) => Err(misfit(extent)),
-            (Sections::Sized(lengths), Some(extent)) => {
+impl Sections {
+    /// The number of parts.
+    fn count(&self) -> usize {
+        match self {
+            Self::Equal(parts) => *parts,
+            Self::Sized(lengths) => lengths.len(),
+        }
+    }
+
+    /// The length of a part, unless it depends on the extent of the axis.
+    fn given_length(&self, part: usize) -> Dim {
+        match self {
+            Self::Equal(_) => None,
+            Self::Sized(lengths) => lengths[part],
+        }
+    }
+
+    /// Checks that the parts make up an axis, and returns the length of those that have none given.
+    fn open_length(&self, extent: usize) -> Result<usize> {
+        match self {
+            Self::Equal(parts) if *parts > 0 && extent.is_multiple_of(*parts) => Ok(extent / parts),
+            Self::Equal(_) => Err(self.misfit(extent)),
+            Self::Sized(lengths) => {
                 let rest = lengths.iter().flatten().try_fold(extent, |rest, &len| rest.checked_sub(len));
-                match (rest, lengths.iter().filter(|len| len.is_none()).count()) {
-                    (Some(0), 0) | (Some(_), 1) => Ok(lengths.iter().map(|len| len.or(rest)).collect()),
-                    _ => Err(misfit(extent)),
+                let open_parts = lengths.iter().filter(|len| len.is_none()).count();
+                match rest {
+                    Some(0) if open_parts == 0 => Ok(0),
+                    Some(rest) if open_parts == 1 => Ok(rest),
+                    _ => Err(self.misfit(extent)),
                 }
             }
+        }
+    }
+
+    fn misfit(&self, extent: usize) -> Error {
+        match self {
+            Self::Sized(lengths) if lengths.len() > MAX_LISTED_SECTIONS => {
+                error!(
+                    InvalidArgument,
+                    "an axis of {extent} cannot be split into these {} sections",
+                    lengths.len()
+                )
+            }
+            _ => error!(InvalidArgument, "an axis of {extent} cannot be split as {self:?}"),
         }
     }
 }
@@ -98,22 +134,27 @@ impl Op for Split {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        Ok(PerResult::from_elem(common_dtype(self, inputs)?, self.lengths(None)?.len()))
+        let dtype = common_dtype(self, inputs)?;
+        small_list((0..self.sections.count()).map(|_| Ok(dtype)))
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let shape = inputs[0].ranked()?;
-        let axis = shape::axis(self.axis, shape.len())?;
-        Ok(self
-            .lengths(shape[axis])?
-            .into_iter()
-            .map(|len| [&shape[..axis], &[len], &shape[axis + 1..]].concat().into())
-            .collect())
+        let whole = inputs[0].ranked()?;
+        let axis = shape::axis(self.axis, whole.len())?;
+        let open_length = whole[axis].map(|extent| self.sections.open_length(extent)).transpose()?;
+        let part_shape = |part: usize| {
+            let mut shape = Shape::from_slice(whole);
+            shape[axis] = self.sections.given_length(part).or(open_length);
+            Ok(shape)
+        };
+        Ok(small_list((0..self.sections.count()).map(part_shape))?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        // Seen as matrices whose rows start at the axis, the results lie side by side in the operand.
         let [rows, ..] = along(inputs[0], self.axis)?;
-        let (whole, mut start) = (inputs[0].bytes()?, 0);
+        let whole = inputs[0].bytes()?;
+        let mut start = 0;
         for output in outputs.iter_mut().filter(|output| output.numel() > 0) {
             let len = output.byte_len() / rows;
             for (part, row) in

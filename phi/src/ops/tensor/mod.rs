@@ -1,6 +1,7 @@
 //! General operators on tensors: making, reshaping, indexing, reducing and sorting them.
 
 mod complex;
+mod fft;
 mod generate;
 mod index;
 mod inverse;
@@ -9,7 +10,7 @@ mod movement;
 mod pad;
 mod reduce;
 mod search;
-pub(super) mod sort;
+mod sort;
 mod view;
 
 pub use complex::{Fourier, Pairs};
@@ -19,7 +20,6 @@ pub use inverse::Inverse;
 pub use join::{Concat, Sections, Split};
 pub use movement::{Cast, Expand, ShapeOf, Slice, Transpose};
 pub use pad::{Border, Pad};
-pub(crate) use reduce::along;
 pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
 pub use search::{NonZero, SearchSorted, Unique};
 pub use sort::{Running, Scan, Sort};

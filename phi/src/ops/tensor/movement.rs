@@ -3,12 +3,13 @@
 use smallvec::smallvec;
 
 use crate::ops::rules::{attributes_after_first, one};
+use crate::ops::wide::fill;
 use crate::ops::{Op, PerResult, Role, Shapes};
-use crate::shape::{self, Dims, PerAxis, Shape, Show};
+use crate::shape::{self, Dims, MAX_RANK, PerAxis, Shape, Show};
 use crate::strided::{self, Gather, Strides};
-use crate::{DType, DenseTensor, Fact, Result, Scalar};
+use crate::{DType, DenseTensor, Fact, Result};
 
-/// Axis `i` of the result is axis `self.0[i]` of the operand.
+/// Reorders axes: axis `i` of the result is axis `self.0[i]` of the operand.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Transpose(pub Vec<usize>);
 
@@ -25,6 +26,7 @@ impl Op for Transpose {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        enforce_le!(self.0.len(), MAX_RANK, InvalidArgument, "an order of axes exceeds the rank limit");
         let is_permutation = (0..self.0.len()).all(|axis| self.0.contains(&axis));
         enforce!(is_permutation, InvalidArgument, "{:?} is not a permutation of axes", self.0);
         one(self.permute(&inputs[0].with_rank(self.0.len(), "the transposed tensor")?))
@@ -41,26 +43,51 @@ impl Gather for Transpose {
     }
 }
 
-/// Operands: the tensor, then the starts, ends and steps along `axes`, with Python's meaning.
+/// A part of a tensor. Operands: the tensor, then the starts, ends and steps along `axes`, with Python's meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slice {
-    #[allow(missing_docs)]
+    /// The axes that are cut. They may count from the end.
     pub axes: Vec<i64>,
-    /// Axes that are cut to one element and then dropped.
+    /// The axes that are cut to one element and then dropped.
     pub dropped: Vec<i64>,
 }
 
-/// The first index and the number of elements of `start:end:step`.
-fn cut(extent: usize, start: i64, end: i64, step: i64) -> Result<(usize, usize)> {
-    enforce!(step != 0, InvalidArgument, "a slice has step 0");
-    let (extent, forward) = (extent as i64, step > 0);
-    let resolve = |index: i64| {
-        let index = if index < 0 { index + extent } else { index };
-        if forward { index.clamp(0, extent) } else { index.clamp(-1, extent - 1) }
-    };
-    let (start, end) = (resolve(start), resolve(end));
-    let distance = if forward { end - start } else { start - end };
-    Ok((start.max(0) as usize, (distance.max(0) as u64).div_ceil(step.unsigned_abs()) as usize))
+/// The elements that a slice takes along one axis.
+struct Cut {
+    first: usize,
+    len: usize,
+}
+
+impl Cut {
+    /// Resolves Python's `start:end:step` for an axis of this extent.
+    fn new(extent: usize, start: i64, end: i64, step: i64) -> Result<Self> {
+        enforce!(step != 0, InvalidArgument, "a slice has step 0");
+        let extent = extent as i64;
+        let is_forward = step > 0;
+        let resolve = |index: i64| {
+            let index = if index < 0 { index + extent } else { index };
+            if is_forward { index.clamp(0, extent) } else { index.clamp(-1, extent - 1) }
+        };
+        let start = resolve(start);
+        let end = resolve(end);
+        let distance = if is_forward { end - start } else { start - end };
+        let len = (distance.max(0) as u64).div_ceil(step.unsigned_abs());
+        Ok(Self { first: start.max(0) as usize, len: len as usize })
+    }
+}
+
+impl Slice {
+    /// The shape of a slice of `input` without its dropped axes.
+    fn drop_axes(&self, shape: &Shape, input: &Fact) -> Result<Shape> {
+        let mut is_dropped = PerAxis::from_elem(false, shape.len());
+        for &axis in &self.dropped {
+            let axis = shape::axis(axis, shape.len())?;
+            let has_one = shape[axis].is_none_or(|len| len == 1);
+            enforce!(has_one, OutOfRange, "an index is outside axis {axis} of {input}");
+            is_dropped[axis] = true;
+        }
+        Ok((0..shape.len()).filter(|&axis| !is_dropped[axis]).map(|axis| shape[axis]).collect())
+    }
 }
 
 impl Op for Slice {
@@ -71,7 +98,9 @@ impl Op for Slice {
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
         let mut shape = Shape::from_slice(inputs[0].ranked()?);
         let rank = shape.len();
-        let [starts, ends, steps] = [inputs[1].integers()?, inputs[2].integers()?, inputs[3].integers()?];
+        let starts = inputs[1].integers()?;
+        let ends = inputs[2].integers()?;
+        let steps = inputs[3].integers()?;
         for list in [&starts, &ends, &steps] {
             enforce_eq!(
                 list.len(),
@@ -83,20 +112,13 @@ impl Op for Slice {
         for (i, &axis) in self.axes.iter().enumerate() {
             let dim = &mut shape[shape::axis(axis, rank)?];
             *dim = match (*dim, starts[i], ends[i], steps[i]) {
-                (Some(extent), Some(start), Some(end), Some(step)) => Some(cut(extent, start, end, step)?.1),
+                (Some(extent), Some(start), Some(end), Some(step)) => {
+                    Some(Cut::new(extent, start, end, step)?.len)
+                }
                 _ => None,
             };
         }
-        let dropped = self.dropped.iter().map(|&axis| shape::axis(axis, rank)).collect::<Result<Dims>>()?;
-        for &axis in &dropped {
-            enforce!(
-                shape[axis].is_none_or(|len| len == 1),
-                OutOfRange,
-                "an index is outside axis {axis} of {}",
-                inputs[0]
-            );
-        }
-        one((0..rank).filter(|axis| !dropped.contains(axis)).map(|axis| shape[axis]).collect::<Shape>())
+        one(self.drop_axes(&shape, inputs[0])?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
@@ -110,21 +132,25 @@ impl Op for Slice {
 
 impl Gather for Slice {
     fn source(&self, inputs: &[&DenseTensor], _: &[usize]) -> Result<(usize, Dims, Strides)> {
-        let [starts, ends, steps] = [inputs[1].integers()?, inputs[2].integers()?, inputs[3].integers()?];
+        let starts = inputs[1].integers()?;
+        let ends = inputs[2].integers()?;
+        let steps = inputs[3].integers()?;
         let mut dims = Dims::from_slice(inputs[0].dims());
-        let (mut strides, mut first) = (strided::dense(&dims), 0_usize);
+        let mut strides = strided::dense(&dims);
+        let mut first = 0_usize;
         for (i, &axis) in self.axes.iter().enumerate() {
             let axis = shape::axis(axis, dims.len())?;
-            let (start, len) = cut(dims[axis], starts[i], ends[i], steps[i])?;
-            first = first.wrapping_add_signed(start as isize * strides[axis]);
-            dims[axis] = len;
-            strides[axis] *= if len > 1 { steps[i] as isize } else { 0 };
+            let cut = Cut::new(dims[axis], starts[i], ends[i], steps[i])?;
+            first = first.wrapping_add_signed(cut.first as isize * strides[axis]);
+            dims[axis] = cut.len;
+            // A step that is never taken may be large enough to overflow.
+            strides[axis] *= if cut.len > 1 { steps[i] as isize } else { 0 };
         }
         Ok((first, dims, strides))
     }
 }
 
-/// Operands: the tensor and the shape to broadcast it to, where -1 keeps an extent.
+/// Broadcasts. Operands: the tensor and its new shape, where -1 keeps an extent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Expand;
 
@@ -134,27 +160,26 @@ impl Op for Expand {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (old, wanted) = (inputs[0].ranked()?, inputs[1].integers()?);
+        let old = inputs[0].ranked()?;
+        let wanted = inputs[1].integers()?;
         let misfit = || {
-            error!(
-                InvalidArgument,
-                "cannot expand {} to {:?}",
-                Show(old),
-                wanted.iter().flatten().collect::<Vec<_>>()
-            )
+            let wanted: Vec<_> = wanted.iter().flatten().collect();
+            error!(InvalidArgument, "cannot expand {} to {wanted:?}", Show(old))
         };
-        let added = wanted.len().checked_sub(old.len()).ok_or_else(misfit)?;
-        let extent = |(axis, &extent): (usize, &Option<i64>)| match (
-            extent,
-            axis.checked_sub(added).map(|axis| old[axis]),
-        ) {
-            (None, _) => Ok(None),
-            (Some(-1), Some(old)) => Ok(old),
-            (Some(new @ 0..), None | Some(None | Some(1))) => Ok(Some(new as usize)),
-            (Some(new), Some(Some(old))) if new == old as i64 => Ok(Some(old)),
-            _ => Err(misfit()),
-        };
-        one(wanted.iter().enumerate().map(extent).collect::<Result<Shape>>()?)
+        let added_axes = wanted.len().checked_sub(old.len()).ok_or_else(misfit)?;
+        let mut shape = Shape::new();
+        for (axis, &new) in wanted.iter().enumerate() {
+            // It is `None` for an axis that is added, and `Some(None)` for one of unknown extent.
+            let old_dim = axis.checked_sub(added_axes).map(|axis| old[axis]);
+            shape.push(match (new, old_dim) {
+                (None, _) => None,
+                (Some(-1), Some(kept)) => kept,
+                (Some(new @ 0..), None | Some(None | Some(1))) => Some(new as usize),
+                (Some(new), Some(Some(extent))) if new == extent as i64 => Some(extent),
+                _ => return Err(misfit().into()),
+            });
+        }
+        one(shape)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
@@ -219,8 +244,7 @@ impl Op for ShapeOf {
         let dims = inputs[0].dims();
         let fits = self.0 == DType::I64 || dims.iter().all(|&extent| i32::try_from(extent).is_ok());
         enforce!(fits, OutOfRange, "the shape {dims:?} does not fit {}", self.0);
-        let extents = dims.iter().map(|&extent| Scalar::Int(extent as i64));
-        DenseTensor::from_scalars(self.0, &[dims.len()], extents)?.cast_into(&mut outputs[0])
+        fill(&mut outputs[0], dims.iter().map(|&extent| extent as i64))
     }
 
     fn role(&self, _: usize) -> Role {

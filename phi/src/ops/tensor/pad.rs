@@ -2,54 +2,93 @@
 
 use crate::ops::rules::one;
 use crate::ops::{Op, Role, Shapes};
-use crate::shape::{Dim, Shape};
+use crate::shape::PerAxis;
 use crate::{DenseTensor, Fact, Result};
 
 /// What lies beyond an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Border {
+    /// One value.
     Constant,
-    /// Mirrored about the last element.
+    /// The tensor, mirrored about its outermost element.
     Reflect,
+    /// Copies of the outermost element.
     Replicate,
+    /// The tensor again, from its other edge.
     Circular,
 }
 
-/// Operands: the tensor, the elements to add before and after each axis, and one element for a constant border.
+/// Adds a border. Operands: the tensor, the elements to add before and after each axis, and one element for a constant border.
 /// A negative number removes elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pad(pub Border);
 
+/// One axis of a tensor that is being padded.
+#[derive(Clone, Copy)]
+struct PaddedAxis {
+    extent: usize,
+    /// The elements that are added before the first.
+    before: i64,
+    /// The extent in the result.
+    padded: usize,
+}
+
 impl Pad {
-    fn source(&self, index: i64, extent: i64) -> Option<usize> {
-        let found = match self.0 {
-            _ if (0..extent).contains(&index) => index,
-            Border::Constant => return None,
-            Border::Reflect => (extent - 1) - (extent - 1 - index.abs()).abs(),
-            Border::Replicate => index.clamp(0, extent - 1),
-            Border::Circular => index.rem_euclid(extent),
+    /// The extent of an axis with its border.
+    fn padded_extent(&self, extent: usize, before: i64, after: i64) -> Result<usize> {
+        let widest = before.max(after);
+        let has_source = match self.0 {
+            Border::Constant => true,
+            Border::Reflect => widest <= 0 || widest < extent as i64,
+            Border::Replicate | Border::Circular => widest <= 0 || extent > 0,
         };
-        Some(found as usize)
+        // Within this bound no position can overflow.
+        let is_bounded = before.unsigned_abs().max(after.unsigned_abs()) < 1 << 60;
+        match extent.checked_add_signed(before.saturating_add(after) as isize) {
+            Some(padded) if has_source && is_bounded => Ok(padded),
+            _ => bail!(
+                InvalidArgument,
+                "an axis of {extent} cannot have a {:?} border of {before} and {after}",
+                self.0
+            ),
+        }
     }
 
-    /// Each axis is its extent, the elements before it, and its extent in the result.
-    fn copy(&self, axes: &[(usize, i64, usize)], from: &[u8], to: &mut [u8], constant: &[u8]) {
-        let Some((&(extent, before, padded), inner)) = axes.split_first() else {
+    /// The index whose element appears at a position that may be beyond an edge. A constant border has none.
+    fn source(&self, position: i64, extent: i64) -> Option<usize> {
+        if (0..extent).contains(&position) {
+            return Some(position as usize);
+        }
+        let last = extent - 1;
+        let index = match self.0 {
+            Border::Constant => return None,
+            Border::Reflect => last - (last - position.abs()).abs(),
+            Border::Replicate => position.clamp(0, last),
+            Border::Circular => position.rem_euclid(extent),
+        };
+        Some(index as usize)
+    }
+
+    /// Pads the bytes `from` into `to` along the first of `axes`, and recurses for the others.
+    fn copy(&self, axes: &[PaddedAxis], from: &[u8], to: &mut [u8], constant: &[u8]) {
+        let Some((&PaddedAxis { extent, before, padded }, inner)) = axes.split_first() else {
             return to.copy_from_slice(from);
         };
-        let (len, mut index) = (from.len() / extent.max(1), 0);
+        let from_stride = from.len() / extent.max(1);
+        let to_stride = to.len() / padded.max(1);
+        let mut index = 0;
         while index < padded {
-            let (position, step) = (index as i64 - before, to.len() / padded);
+            let position = index as i64 - before;
             // On the last axis, what is inside the edges moves as one run.
             let is_inside = inner.is_empty() && (0..extent as i64).contains(&position);
             let run = if is_inside { (extent - position as usize).min(padded - index) } else { 1 };
-            let target = &mut to[index * step..][..run * step];
-            match self.source(position, extent as i64) {
-                Some(source) => self.copy(inner, &from[source * len..][..run * len], target, constant),
-                None => target
-                    .chunks_exact_mut(constant.len())
-                    .for_each(|element| element.copy_from_slice(constant)),
+            let target = &mut to[index * to_stride..][..run * to_stride];
+            if let Some(source) = self.source(position, extent as i64) {
+                self.copy(inner, &from[source * from_stride..][..run * from_stride], target, constant);
+            } else {
+                for element in target.chunks_exact_mut(constant.len()) {
+                    element.copy_from_slice(constant);
+                }
             }
             index += run;
         }
@@ -62,42 +101,34 @@ impl Op for Pad {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (before, after) = (inputs[1].integers()?, inputs[2].integers()?);
+        let before = inputs[1].integers()?;
+        let after = inputs[2].integers()?;
         enforce_eq!(after.len(), before.len(), InvalidArgument, "the padding has the wrong number of sides");
         inputs[3].scalar()?;
-        let extent = |(dim, (before, after)): (Dim, (Option<i64>, Option<i64>))| {
-            let (Some(extent), Some(before), Some(after)) = (dim, before, after) else { return Ok(None) };
-            let widest = before.max(after);
-            let has_source = match self.0 {
-                Border::Constant => true,
-                Border::Reflect => widest <= 0 || widest < extent as i64,
-                Border::Replicate | Border::Circular => widest <= 0 || extent > 0,
+        let mut shape = inputs[0].with_rank(before.len(), "the padded tensor")?;
+        for (axis, dim) in shape.iter_mut().enumerate() {
+            *dim = match (*dim, before[axis], after[axis]) {
+                (Some(extent), Some(before), Some(after)) => Some(self.padded_extent(extent, before, after)?),
+                _ => None,
             };
-            let is_bounded = [before, after].iter().all(|side| side.unsigned_abs() < 1 << 60);
-            let padded = extent
-                .checked_add_signed(before.saturating_add(after) as isize)
-                .filter(|_| has_source && is_bounded);
-            padded.map(Some).ok_or_else(|| {
-                error!(
-                    InvalidArgument,
-                    "an axis of {extent} cannot have a {:?} border of {before} and {after}", self.0
-                )
-            })
-        };
-        let shape = inputs[0].with_rank(before.len(), "the padded tensor")?;
-        one(shape.into_iter().zip(before.into_iter().zip(after)).map(extent).collect::<Result<Shape>>()?)
+        }
+        one(shape)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let extents = inputs[0].dims().iter().zip(outputs[0].dims());
-        let mut axes: Vec<_> =
-            extents.zip(inputs[1].integers()?).map(|((&from, &to), before)| (from, before, to)).collect();
-        while axes.pop_if(|&mut (from, before, to)| from == to && before == 0).is_some() {}
+        let mut axes = PerAxis::new();
+        for (axis, before) in inputs[1].integers()?.into_iter().enumerate() {
+            axes.push(PaddedAxis { extent: inputs[0].dims()[axis], before, padded: outputs[0].dims()[axis] });
+        }
+        // Trailing axes that do not change are copied as part of the axis before them.
+        while axes.last().is_some_and(|axis| axis.before == 0 && axis.extent == axis.padded) {
+            axes.pop();
+        }
         self.copy(&axes, inputs[0].bytes()?, outputs[0].bytes_mut()?, inputs[3].bytes()?);
         Ok(())
     }
 
     fn role(&self, operand: usize) -> Role {
-        if let 1 | 2 = operand { Role::Attribute } else { Role::Data }
+        if matches!(operand, 1 | 2) { Role::Attribute } else { Role::Data }
     }
 }

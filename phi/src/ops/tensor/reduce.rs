@@ -1,40 +1,70 @@
-//! Reductions and scans.
+//! Reductions, and the running sum.
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
+use crate::ops::buffer::Buffer;
+use crate::ops::lines::lines;
 use crate::ops::rules::{one, reals};
-use crate::ops::wide::{Number, as_numbers, lines, widened};
+use crate::ops::wide::{Number, Wide, load, store, with_number};
 use crate::ops::{Op, PerResult, Shapes};
-use crate::shape::{self, Dims, PerAxis, Shape, around};
+use crate::shape::{self, Dims, PerAxis, Shape, channels_last_axis};
 use crate::strided::{self, Walk};
 use crate::{DType, DenseTensor, Fact, Result};
 
 /// How elements are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Reduction {
+    /// Their sum.
     Sum,
+    /// Their mean.
     Mean,
+    /// Their product.
     Product,
+    /// The largest, or NaN if any is NaN.
     Max,
+    /// The smallest, or NaN if any is NaN.
     Min,
+}
+
+impl Reduction {
+    /// The total of no elements.
+    fn neutral<N: Number>(self) -> N {
+        N::from_f64(match self {
+            Self::Sum | Self::Mean => 0.0,
+            Self::Product => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        })
+    }
+
+    /// The total with one more element. A mean is a sum until its last step.
+    fn combine<N: Number>(self, total: N, element: N) -> N {
+        match self {
+            Self::Sum | Self::Mean => total.plus(element),
+            Self::Product => total.times(element),
+            Self::Max => total.larger(element),
+            Self::Min => total.smaller(element),
+        }
+    }
 }
 
 /// Reduces over some axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Reduce {
+    /// How elements are combined.
     pub reduction: Reduction,
-    /// An empty list means all.
+    /// The axes, which may count from the end. An empty list means all.
     pub axes: Vec<i64>,
+    /// Whether the reduced axes stay, with an extent of 1.
     pub keep_dims: bool,
 }
 
 impl Reduce {
     /// Whether each axis is reduced.
     pub(crate) fn reduced(&self, rank: usize) -> Result<PerAxis<bool>> {
+        // A 0-D tensor accepts the axes of a list of one.
         let mut reduced = PerAxis::from_elem(self.axes.is_empty(), rank.max(1));
         for &axis in &self.axes {
             reduced[shape::axis(axis, rank.max(1))?] = true;
@@ -43,22 +73,27 @@ impl Reduce {
         Ok(reduced)
     }
 
-    fn compute<N: Number>(&self, walk: &Walk<1>, x: &[N], out: &mut [N]) -> Result<()> {
-        let (start, combine): (f64, fn(N, N) -> N) = match self.reduction {
-            Reduction::Sum | Reduction::Mean => (0.0, N::plus),
-            Reduction::Product => (1.0, N::times),
-            Reduction::Max => (f64::NEG_INFINITY, N::larger),
-            Reduction::Min => (f64::INFINITY, N::smaller),
-        };
-        out.fill(N::from_f64(start));
-        for (&element, [at]) in x.iter().zip(walk.offsets(0)) {
-            out[at as usize] = combine(out[at as usize], element);
+    fn compute<N: Number>(&self, input: &DenseTensor, out: &mut DenseTensor) -> Result<()> {
+        // The result, broadcast back to the operand, gives each element the offset that it is combined into.
+        let dims = input.dims();
+        let reduced = self.reduced(dims.len())?;
+        let kept: Dims =
+            dims.iter().zip(reduced).map(|(&extent, reduced)| if reduced { 1 } else { extent }).collect();
+        let walk = Walk::new(dims, [&strided::broadcast(&kept, dims.len())]);
+
+        let x = Wide::<N>::of(input)?;
+        let mut totals = Buffer::filled(out.numel(), self.reduction.neutral())?;
+        for (&element, [offset]) in x.iter().zip(walk.offsets(0)) {
+            let total = &mut totals[offset as usize];
+            *total = self.reduction.combine(*total, element);
         }
         if self.reduction == Reduction::Mean {
-            let count = N::from_f64((x.len() / out.len()) as f64);
-            out.iter_mut().try_for_each(|sum| sum.over(count).map(|mean| *sum = mean))?;
+            let count = N::from_f64((x.len() / totals.len()) as f64);
+            for total in totals.iter_mut() {
+                *total = total.over(count)?;
+            }
         }
-        Ok(())
+        store(out, &totals)
     }
 }
 
@@ -78,53 +113,65 @@ impl Op for Reduce {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (shape, mut result) = (inputs[0].ranked()?, Shape::new());
+        let shape = inputs[0].ranked()?;
+        let needs_elements = matches!(self.reduction, Reduction::Max | Reduction::Min);
+        let mut result = Shape::new();
         for (&dim, reduced) in shape.iter().zip(self.reduced(shape.len())?) {
-            let undefined =
-                reduced && dim == Some(0) && matches!(self.reduction, Reduction::Max | Reduction::Min);
-            enforce!(!undefined, InvalidArgument, "an empty axis has no {}", self.name());
-            result.extend(if reduced { self.keep_dims.then_some(Some(1)) } else { Some(dim) });
+            if !reduced {
+                result.push(dim);
+                continue;
+            }
+            enforce!(
+                !needs_elements || dim != Some(0),
+                InvalidArgument,
+                "an empty axis has no {}",
+                self.name()
+            );
+            if self.keep_dims {
+                result.push(Some(1));
+            }
         }
         one(result)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let dims = inputs[0].dims();
-        let kept: Dims = dims
-            .iter()
-            .zip(self.reduced(dims.len())?)
-            .map(|(&n, reduced)| if reduced { 1 } else { n })
-            .collect();
-        let walk = Walk::new(dims, [&strided::broadcast(&kept, dims.len())]);
-        as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(&walk, x[0], out))
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], &mut outputs[0]))
     }
 
     fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
         if !self.keep_dims {
             return None;
         }
-        let axes = self.axes.iter().map(|&axis| crate::shape::channels_last_axis(axis));
+        let axes = self.axes.iter().map(|&axis| channels_last_axis(axis));
         Some(Arc::new(Self { axes: axes.collect::<Option<_>>()?, ..self.clone() }))
     }
 }
 
 /// The position of the first largest or smallest element along an axis, as `int64`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct ArgExtreme {
+    /// Whether it finds the largest element, instead of the smallest.
     pub largest: bool,
+    /// The axis, which may count from the end.
     pub axis: i64,
+    /// Whether the axis stays, with an extent of 1.
     pub keep_dims: bool,
 }
 
 impl ArgExtreme {
-    fn compute<N: Number>(&self, parts: [usize; 3], x: &[N], out: &mut [i64]) {
-        for (line, position) in lines(parts).zip(out) {
-            let beats = |a: N, b: N| if self.largest { a > b } else { a < b };
-            let best =
-                (0..).zip(line).reduce(|best, next| if beats(x[next.1], x[best.1]) { next } else { best });
-            *position = best.map_or(0, |best| best.0);
+    fn compute<N: Number>(&self, input: &DenseTensor, out: &mut DenseTensor) -> Result<()> {
+        let x: &[N] = &Wide::of(input)?;
+        let beats = |a: N, b: N| if self.largest { a > b } else { a < b };
+        for (line, position) in lines(input, self.axis)?.zip(out.data_mut::<i64>()?) {
+            let mut best = 0;
+            for index in 1..line.len {
+                if beats(x[line.offset(index)], x[line.offset(best)]) {
+                    best = index;
+                }
+            }
+            *position = best as i64;
         }
+        Ok(())
     }
 }
 
@@ -134,7 +181,8 @@ impl Op for ArgExtreme {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![DType::I64])
+        reals(self, inputs)?;
+        Ok(smallvec![DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -143,40 +191,35 @@ impl Op for ArgExtreme {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (x, parts) = (inputs[0], along(inputs[0], self.axis)?);
-        if x.dtype().is_float() {
-            self.compute::<f64>(parts, x.cast(DType::F64)?.data()?, outputs[0].data_mut()?);
-            return Ok(());
-        }
-        widened::<i64>(inputs, &mut outputs[0], |x, out| {
-            self.compute(parts, x[0], out);
-            Ok(())
-        })
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], &mut outputs[0]))
     }
 }
 
 /// Running sums along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct CumSum {
+    /// The axis, which may count from the end.
     pub axis: i64,
     /// Whether each sum leaves out its own element.
     pub exclusive: bool,
+    /// Whether the sums run from the end.
     pub reverse: bool,
 }
 
 impl CumSum {
-    fn compute<N: Number>(&self, parts: [usize; 3], x: &[N], out: &mut [N]) -> Result<()> {
-        for line in lines(parts) {
+    fn compute<N: Number>(&self, input: &DenseTensor, out: &mut DenseTensor) -> Result<()> {
+        let mut values = load::<N>(input)?;
+        for line in lines(input, self.axis)? {
             let mut sum = N::from_f64(0.0);
-            let step = |i: usize| {
+            for step in 0..line.len {
+                let index = if self.reverse { line.len - 1 - step } else { step };
+                let value = &mut values[line.offset(index)];
                 let before = sum;
-                sum = sum.plus(x[i]);
-                out[i] = if self.exclusive { before } else { sum };
-            };
-            if self.reverse { line.rev().for_each(step) } else { line.for_each(step) }
+                sum = sum.plus(*value);
+                *value = if self.exclusive { before } else { sum };
+            }
         }
-        Ok(())
+        store(out, &values)
     }
 }
 
@@ -196,13 +239,6 @@ impl Op for CumSum {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let parts = along(inputs[0], self.axis)?;
-        as_numbers!(inputs, &mut outputs[0], |x, out| self.compute(parts, x[0], out))
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], &mut outputs[0]))
     }
-}
-
-/// The number of elements before, along and after an axis. A 0-D tensor counts as a list of one.
-pub(crate) fn along(tensor: &DenseTensor, axis: i64) -> Result<[usize; 3]> {
-    let dims = if tensor.dims().is_empty() { &[1] } else { tensor.dims() };
-    Ok(around(dims, shape::axis(axis, dims.len())?))
 }

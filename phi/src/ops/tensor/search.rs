@@ -1,14 +1,14 @@
-//! Finding elements.
+//! Finding elements: those that are not zero, those that are equal, and places in sorted rows.
 
 use std::cmp::Ordering;
 
 use smallvec::smallvec;
 
+use crate::ops::buffer::Buffer;
 use crate::ops::rules::{one, reals};
-use crate::ops::tensor::sort::order;
-use crate::ops::wide::{Number, Wide, integers};
+use crate::ops::wide::{Number, Wide, index_tensor, with_number};
 use crate::ops::{Op, PerResult, Shapes};
-use crate::shape::{self, Shape, unify};
+use crate::shape::{self, Shape, unify_all};
 use crate::{Bool, DType, DenseTensor, Fact, Result, strided};
 
 /// The indices of the elements that are not zero, one in each row.
@@ -29,13 +29,16 @@ impl Op for NonZero {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let (flags, dims) = (inputs[0].cast(DType::Bool)?, inputs[0].dims());
-        let (flags, strides) = (flags.data::<Bool>()?, &strided::dense(dims));
-        let found = || (0..flags.len()).filter(|&offset| flags[offset].into());
-        let indices = found().flat_map(|offset| {
-            dims.iter().zip(strides).map(move |(n, &stride)| offset / stride as usize % n)
-        });
-        outputs[0] = integers(DType::I64, &[found().count(), dims.len()], indices)?;
+        let flags = inputs[0].cast(DType::Bool)?;
+        let flags = flags.data::<Bool>()?;
+        let found = (0..flags.len()).filter(|&offset| flags[offset].into());
+        let dims = inputs[0].dims();
+        let strides = &strided::dense(dims);
+        let index_of = |offset: usize| {
+            dims.iter().zip(strides).map(move |(extent, &stride)| offset / stride as usize % extent)
+        };
+        outputs[0] =
+            index_tensor(DType::I64, &[found.clone().count(), dims.len()], found.flat_map(index_of))?;
         Ok(())
     }
 
@@ -47,7 +50,6 @@ impl Op for NonZero {
 /// Groups equal rows, where a row is all that has one index on the first axis. It gives the first row of each
 /// group, the group of each row, and the size of each group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Unique {
     /// The groups are in the order of their rows' values.
     Sorted,
@@ -58,27 +60,38 @@ pub enum Unique {
 }
 
 impl Unique {
-    fn groups<N: Number>(&self, x: &DenseTensor) -> Result<Vec<Vec<usize>>> {
-        let (count, x) = (x.dims()[0], Wide::<N>::of(x)?);
-        let row = |index: usize| &x[index * (x.len() / count)..][..x.len() / count];
-        let compare = |a: &usize, b: &usize| {
-            row(*a)
-                .iter()
-                .zip(row(*b))
-                .map(|(&a, &b)| order(a, b))
-                .find(|found| found.is_ne())
-                .unwrap_or(Ordering::Equal)
-        };
-        let mut rows: Vec<_> = (0..count).collect();
+    fn compute<N: Number>(&self, input: &DenseTensor, outputs: &mut [DenseTensor]) -> Result<()> {
+        let count = input.dims()[0];
+        let row_len = input.numel() / count.max(1);
+        let x: &[N] = &Wide::of(input)?;
+        let row = |index: usize| &x[index * row_len..][..row_len];
+
+        // The indices of the rows are arranged so that each group is a run, in which they rise.
+        let mut indices = Buffer::collect(0..count)?;
         if *self != Self::Consecutive {
-            rows.sort_by(compare);
+            indices.sort_unstable_by(|&a, &b| compare_rows(row(a), row(b)).then(a.cmp(&b)));
         }
-        let mut groups: Vec<_> = rows.chunk_by(|&a, &b| row(a) == row(b)).map(<[_]>::to_vec).collect();
+        let mut groups = Buffer::collect(indices.chunk_by(|&a, &b| row(a) == row(b)))?;
         if *self == Self::AsFound {
-            groups.sort();
+            groups.sort_unstable_by_key(|members| members[0]);
         }
-        Ok(groups)
+
+        outputs[0] = index_tensor(DType::I64, &[groups.len()], groups.iter().map(|members| members[0]))?;
+        outputs[1] = DenseTensor::zeros(DType::I64, &[count])?;
+        let group_of_row = outputs[1].data_mut::<i64>()?;
+        for (group, &members) in groups.iter().enumerate() {
+            for &member in members {
+                group_of_row[member] = group as i64;
+            }
+        }
+        outputs[2] = index_tensor(DType::I64, &[groups.len()], groups.iter().map(|members| members.len()))?;
+        Ok(())
     }
+}
+
+/// Orders two rows by their first elements that differ.
+fn compare_rows<N: Number>(a: &[N], b: &[N]) -> Ordering {
+    a.iter().zip(b).map(|(&a, &b)| a.order(b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 impl Op for Unique {
@@ -87,24 +100,20 @@ impl Op for Unique {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![DType::I64; 3])
+        reals(self, inputs)?;
+        Ok(smallvec![DType::I64; 3])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        inputs[0].rank().map(|rank| shape::axis(0, rank)).transpose()?;
+        if let Some(rank) = inputs[0].rank() {
+            shape::axis(0, rank)?;
+        }
         Ok(smallvec![Shape::from_elem(None, 1); 3])
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let x = inputs[0];
-        shape::axis(0, x.dims().len())?;
-        outputs[1] = DenseTensor::zeros(DType::I64, &x.dims()[..1])?;
-        let groups = if x.dtype().is_float() { self.groups::<f64>(x) } else { self.groups::<i64>(x) }?;
-        let inverse = outputs[1].data_mut::<i64>()?;
-        (0..).zip(&groups).for_each(|(group, rows)| rows.iter().for_each(|&row| inverse[row] = group));
-        outputs[0] = integers(DType::I64, &[groups.len()], groups.iter().map(|rows| rows[0]))?;
-        outputs[2] = integers(DType::I64, &[groups.len()], groups.iter().map(Vec::len))?;
-        Ok(())
+        shape::axis(0, inputs[0].dims().len())?;
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], outputs))
     }
 
     fn decides_shapes(&self) -> bool {
@@ -121,14 +130,17 @@ pub struct SearchSorted {
 }
 
 impl SearchSorted {
-    fn compute<N: Number>(&self, inputs: &[&DenseTensor], out: &mut [i64]) -> Result<()> {
-        let (rows, values) = (Wide::<N>::of(inputs[0])?, Wide::<N>::of(inputs[1])?);
-        let [len, per_row] = [0, 1].map(|operand| inputs[operand].dims().last().copied().unwrap_or(1));
-        for (index, (position, &value)) in out.iter_mut().zip(values.iter()).enumerate() {
-            let row = &rows[if inputs[0].dims().len() > 1 { index / per_row * len } else { 0 }..][..len];
-            let is_before =
-                |&item: &N| order(item, value).is_lt() || (self.right && order(item, value).is_eq());
-            *position = row.partition_point(is_before) as i64;
+    fn compute<N: Number>(&self, rows: &DenseTensor, values: &DenseTensor, out: &mut [i64]) -> Result<()> {
+        let row_len = rows.dims().last().copied().unwrap_or(1);
+        let values_per_row =
+            if rows.dims().len() > 1 { values.dims().last().copied().unwrap_or(1) } else { values.numel() };
+        let rows = Wide::<N>::of(rows)?;
+        let values = Wide::<N>::of(values)?;
+        for (index, &value) in values.iter().enumerate() {
+            let row = &rows[index / values_per_row * row_len..][..row_len];
+            let comes_before =
+                |item: &N| if self.right { item.order(value).is_le() } else { item.order(value).is_lt() };
+            out[index] = row.partition_point(comes_before) as i64;
         }
         Ok(())
     }
@@ -140,7 +152,8 @@ impl Op for SearchSorted {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![DType::I64])
+        reals(self, inputs)?;
+        Ok(smallvec![DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
@@ -148,15 +161,12 @@ impl Op for SearchSorted {
             && !batch.is_empty()
         {
             let values = inputs[1].with_rank(batch.len() + 1, "the tensor of values")?;
-            batch.iter().zip(values).try_for_each(|(&rows, values)| {
-                unify(values, rows, "the values do not fit the rows").map(drop)
-            })?;
+            unify_all(&values, batch, "the values do not fit the rows")?;
         }
         one(inputs[1].ranked()?)
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let compute = if inputs[0].dtype().is_float() { Self::compute::<f64> } else { Self::compute::<i64> };
-        compute(self, inputs, outputs[0].data_mut()?)
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], inputs[1], outputs[0].data_mut()?))
     }
 }

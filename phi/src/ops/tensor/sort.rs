@@ -1,76 +1,82 @@
 //! Sorting, and the scans other than the sum.
 
-use std::cmp::Ordering;
-
 use smallvec::smallvec;
 
+use crate::ops::buffer::Buffer;
+use crate::ops::lines::lines;
 use crate::ops::rules::{attributes_after_first, reals};
-use crate::ops::wide::{Number, Wide, lines};
-use crate::ops::{Op, PerResult, Role, Shapes, along};
-use crate::shape::{self, Shape};
+use crate::ops::wide::{Number, Wide, store, with_number};
+use crate::ops::{Op, PerResult, Role, Shapes};
+use crate::shape::{self, Dim, Shape};
 use crate::{DType, DenseTensor, Fact, Result};
 
-/// NaN is the largest, as in Paddle.
-pub(in crate::ops) fn order<N: Number>(a: N, b: N) -> Ordering {
-    a.partial_cmp(&b).unwrap_or_else(|| a.to_f64().is_nan().cmp(&b.to_f64().is_nan()))
+/// A value, and a position along the axis that it comes from.
+#[derive(Clone, Copy)]
+struct Entry<N> {
+    value: N,
+    position: usize,
 }
 
-/// Replaces each line along an axis by some of its elements, and gives their positions too.
-trait Picker {
-    fn pick<N: Number>(&self, line: &[N], count: usize, picked: &mut Vec<(N, usize)>);
+/// An operator that gives, for each line along an axis, some values and the positions that they come from.
+trait LineOp {
+    /// Turns the entries of a line into `count` results, which it leaves at the start.
+    fn transform<N: Number>(&self, entries: &mut [Entry<N>], count: usize);
 
-    fn along<N: Number>(&self, x: &DenseTensor, axis: i64, outputs: &mut [DenseTensor]) -> Result<()> {
-        let (from, to @ [_, count, _]) = (along(x, axis)?, along(&outputs[0], axis)?);
-        let (x, mut values) = (Wide::<N>::of(x)?, DenseTensor::zeros(N::DTYPE, outputs[0].dims())?);
-        let (slots, positions) = (values.data_mut::<N>()?, outputs[1].data_mut::<i64>()?);
-        let (mut line, mut picked) = (Vec::new(), Vec::new());
-        for (source, target) in lines(from).zip(lines(to)) {
-            line.splice(.., source.map(|offset| x[offset]));
-            self.pick(&line, count, &mut picked);
-            for (offset, (value, position)) in target.zip(picked.drain(..)) {
-                (slots[offset], positions[offset]) = (value, position as i64);
+    /// Fills the values and the positions in `outputs`.
+    fn compute<N: Number>(&self, input: &DenseTensor, axis: i64, outputs: &mut [DenseTensor]) -> Result<()> {
+        let x: &[N] = &Wide::of(input)?;
+        let line_pairs = lines(input, axis)?.zip(lines(&outputs[0], axis)?);
+        let mut values = Buffer::zeros(outputs[0].numel())?;
+        let positions = outputs[1].data_mut::<i64>()?;
+        let mut entries = Buffer::new();
+        for (source, target) in line_pairs {
+            entries.clear();
+            entries.extend(
+                (0..source.len).map(|position| Entry { value: x[source.offset(position)], position }),
+            )?;
+            self.transform(&mut entries, target.len);
+            for (offset, entry) in target.offsets().zip(entries.iter()) {
+                values[offset] = entry.value;
+                positions[offset] = entry.position as i64;
             }
         }
-        values.cast_into(&mut outputs[0])
-    }
-
-    fn run(&self, x: &DenseTensor, axis: i64, outputs: &mut [DenseTensor]) -> Result<()> {
-        if x.dtype().is_float() {
-            self.along::<f64>(x, axis, outputs)
-        } else {
-            self.along::<i64>(x, axis, outputs)
-        }
+        store(&mut outputs[0], &values)
     }
 }
 
-/// The shapes of a picker's results, with the axis's extent changed by `rule`.
-fn picked_shapes(x: &Fact, axis: i64, rule: impl FnOnce(shape::Dim) -> Result<shape::Dim>) -> Shapes {
+/// The shapes of the two results of a [`LineOp`], where `rule` gives their extent along the axis from the operand's.
+fn line_shapes(x: &Fact, axis: i64, rule: impl FnOnce(Dim) -> Result<Dim>) -> Shapes {
     let mut shape = Shape::from_slice(x.ranked()?);
     let axis = shape::axis(axis, shape.len().max(1))?;
-    let extent = rule(shape.get(axis).copied().unwrap_or(Some(1)))?;
-    shape.get_mut(axis).into_iter().for_each(|dim| *dim = extent);
+    if let Some(dim) = shape.get_mut(axis) {
+        *dim = rule(*dim)?;
+    } else {
+        // A 0-D tensor counts as a list of one, and its results are 0-D too.
+        rule(Some(1))?;
+    }
     Ok(smallvec![shape; 2])
 }
 
 /// A stable sort that gives values and positions. A second operand says how many to keep.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Sort {
+    /// The axis, which may count from the end.
     pub axis: i64,
+    /// Whether the largest element comes first. NaN counts as the largest.
     pub descending: bool,
 }
 
-impl Picker for Sort {
-    fn pick<N: Number>(&self, line: &[N], count: usize, picked: &mut Vec<(N, usize)>) {
-        let compare = |a: &(N, usize), b: &(N, usize)| {
-            if self.descending { order(b.0, a.0) } else { order(a.0, b.0) }.then(a.1.cmp(&b.1))
+impl LineOp for Sort {
+    fn transform<N: Number>(&self, entries: &mut [Entry<N>], count: usize) {
+        // Breaking ties by position makes the sort stable, without the allocation of a stable algorithm.
+        let compare = |a: &Entry<N>, b: &Entry<N>| {
+            let by_value = if self.descending { b.value.order(a.value) } else { a.value.order(b.value) };
+            by_value.then(a.position.cmp(&b.position))
         };
-        picked.extend(line.iter().copied().zip(0..));
-        if count < line.len() {
-            picked.select_nth_unstable_by(count, compare);
-            picked.truncate(count);
+        if count < entries.len() {
+            entries.select_nth_unstable_by(count, compare);
         }
-        picked.sort_unstable_by(compare);
+        entries[..count].sort_unstable_by(compare);
     }
 }
 
@@ -80,26 +86,28 @@ impl Op for Sort {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![inputs[0], DType::I64])
+        reals(self, inputs)?;
+        Ok(smallvec![inputs[0], DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        picked_shapes(inputs[0], self.axis, |extent| {
+        line_shapes(inputs[0], self.axis, |extent| {
             let Some(count) = inputs.get(1) else { return Ok(extent) };
             let Some(count) = count.integer()? else { return Ok(None) };
-            let fits =
-                usize::try_from(count).ok().filter(|&count| extent.is_none_or(|extent| count <= extent));
-            fits.map(Some).ok_or_else(|| {
-                error!(
-                    InvalidArgument,
-                    "cannot take {count} elements along axis {} of {}", self.axis, inputs[0]
-                )
-            })
+            let fits = count >= 0 && extent.is_none_or(|extent| count as usize <= extent);
+            enforce!(
+                fits,
+                InvalidArgument,
+                "cannot take {count} elements along axis {} of {}",
+                self.axis,
+                inputs[0]
+            );
+            Ok(Some(count as usize))
         })
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        self.run(inputs[0], self.axis, outputs)
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], self.axis, outputs))
     }
 
     fn role(&self, operand: usize) -> Role {
@@ -109,60 +117,81 @@ impl Op for Sort {
 
 /// What a [`Scan`] keeps of the elements so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Running {
+    /// Their product.
     Product,
+    /// The logarithm of the sum of their exponentials.
     LogSumExp,
-    /// The last of equal extremes.
+    /// The largest, and of equal ones the last.
     Max,
+    /// The smallest, and of equal ones the last.
     Min,
-    /// Only the end result: the smallest of the most frequent, at its last position.
+    /// The smallest of the most frequent, at its last position. Only the result for the whole line is given.
     Mode,
 }
 
 /// Gives the running values along an axis, and for extremes their positions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Scan {
+    /// What is kept of the elements so far.
     pub running: Running,
+    /// The axis, which may count from the end.
     pub axis: i64,
+    /// Whether each result leaves out its own element.
     pub exclusive: bool,
+    /// Whether the scan runs from the end.
     pub reverse: bool,
 }
 
-impl Picker for Scan {
-    fn pick<N: Number>(&self, line: &[N], _: usize, picked: &mut Vec<(N, usize)>) {
+impl Scan {
+    /// The running result with one more element.
+    fn advance<N: Number>(&self, so_far: Entry<N>, next: Entry<N>) -> Entry<N> {
+        let old = so_far.value;
+        let new = next.value;
+        match self.running {
+            Running::Product => Entry { value: old.times(new), ..next },
+            Running::LogSumExp => Entry { value: log_add_exp(old, new), ..next },
+            _ if new.to_f64().is_nan() => next,
+            Running::Max if new >= old => next,
+            Running::Min if new <= old => next,
+            _ => so_far,
+        }
+    }
+}
+
+/// `ln(exp(a) + exp(b))`, in a form that cannot overflow.
+fn log_add_exp<N: Number>(a: N, b: N) -> N {
+    let high = a.larger(b).to_f64();
+    let low = a.smaller(b).to_f64();
+    N::from_f64(if low.is_infinite() { high } else { high + (low - high).exp().ln_1p() })
+}
+
+/// Leaves the [mode](Running::Mode) of a line in its first entry.
+fn find_mode<N: Number>(entries: &mut [Entry<N>]) {
+    Sort { axis: 0, descending: false }.transform(entries, entries.len());
+    // Of equally long runs `max_by_key` takes the last, so they are searched from the largest value down.
+    let longest = entries.chunk_by(|a, b| a.value == b.value).rev().max_by_key(|run| run.len());
+    if let Some(&[.., last]) = longest {
+        entries[0] = last;
+    }
+}
+
+impl LineOp for Scan {
+    fn transform<N: Number>(&self, entries: &mut [Entry<N>], _: usize) {
         if self.running == Running::Mode {
-            Sort { axis: 0, descending: false }.pick(line, line.len(), picked);
-            let longest = picked.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len());
-            *picked = longest.and_then(<[_]>::last).copied().into_iter().collect();
-            return;
+            return find_mode(entries);
         }
-        let neutral = N::from_f64(if self.running == Running::Product { 1.0 } else { f64::NEG_INFINITY });
-        let mut state = None::<(N, usize)>;
-        for position in (0..line.len()).map(|i| if self.reverse { line.len() - 1 - i } else { i }) {
-            let (before, x) = (state, line[position]);
-            let next = |(old, at): (N, usize)| match self.running {
-                Running::Product => (old.times(x), position),
-                Running::LogSumExp => {
-                    let (high, low) = (old.larger(x).to_f64(), old.smaller(x).to_f64());
-                    (
-                        N::from_f64(if low.is_infinite() { high } else { high + (low - high).exp().ln_1p() }),
-                        position,
-                    )
-                }
-                _ if x.to_f64().is_nan()
-                    || if self.running == Running::Max { x >= old } else { x <= old } =>
-                {
-                    (x, position)
-                }
-                _ => (old, at),
+        let neutral = if self.running == Running::Product { 1.0 } else { f64::NEG_INFINITY };
+        let nothing = Entry { value: N::from_f64(neutral), position: 0 };
+        let mut so_far = None;
+        for step in 0..entries.len() {
+            let index = if self.reverse { entries.len() - 1 - step } else { step };
+            let with_own = match so_far {
+                Some(so_far) => self.advance(so_far, entries[index]),
+                None => entries[index],
             };
-            state = Some(before.map_or((x, position), next));
-            picked.push(if self.exclusive { before } else { state }.unwrap_or((neutral, 0)));
-        }
-        if self.reverse {
-            picked.reverse();
+            entries[index] = if self.exclusive { so_far.unwrap_or(nothing) } else { with_own };
+            so_far = Some(with_own);
         }
     }
 }
@@ -173,11 +202,12 @@ impl Op for Scan {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        reals(self, inputs).map(|_| smallvec![inputs[0], DType::I64])
+        reals(self, inputs)?;
+        Ok(smallvec![inputs[0], DType::I64])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        picked_shapes(inputs[0], self.axis, |extent| match self.running {
+        line_shapes(inputs[0], self.axis, |extent| match self.running {
             Running::Mode if extent == Some(0) => bail!(InvalidArgument, "an empty axis has no mode"),
             Running::Mode => Ok(Some(1)),
             _ => Ok(extent),
@@ -185,6 +215,6 @@ impl Op for Scan {
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        self.run(inputs[0], self.axis, outputs)
+        with_number!(inputs[0].dtype(), N => self.compute::<N>(inputs[0], self.axis, outputs))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::ops::rules::{attributes_after_first, one};
 use crate::ops::{Op, Role, Shapes};
-use crate::shape::{self, NoShape, Shape, Show, product};
+use crate::shape::{self, NoShape, PerAxis, Shape, Show, product};
 use crate::{DenseTensor, Fact, Result};
 
 /// The part of [`Op`] that all views have in common.
@@ -23,7 +23,7 @@ macro_rules! view {
     };
 }
 
-/// Operands: the tensor and its new shape, where 0 keeps an extent and one -1 takes what is left.
+/// Gives a tensor any shape. Operands: the tensor and its new shape, where 0 keeps an extent and one -1 takes what is left.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reshape;
 
@@ -31,28 +31,37 @@ impl Op for Reshape {
     view!("reshape");
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (old, wanted) = (inputs[0].shape.as_deref(), inputs[1].integers()?);
-        let total = old.map_or(Ok(None), product)?;
+        let old = inputs[0].shape.as_deref();
+        let wanted = inputs[1].integers()?;
+        let total = match old {
+            Some(old) => product(old)?,
+            None => None,
+        };
         let misfit = || {
             let wanted: Vec<_> = wanted.iter().flatten().collect();
             error!(InvalidArgument, "cannot reshape {} to {wanted:?}", Show(old.unwrap_or_default()))
         };
-        let (mut shape, mut open) = (Shape::new(), None);
+        let open_axis = wanted.iter().position(|&extent| extent == Some(-1));
+        // For an empty tensor, a 0 is an extent of its own, unless that would leave a -1 undefined.
+        let zero_is_literal = total == Some(0) && open_axis.is_none();
+        let mut shape = Shape::new();
         for (axis, &extent) in wanted.iter().enumerate() {
             shape.push(match (extent, old) {
-                (Some(-1), _) if open.replace(axis).is_none() => Some(1),
-                (Some(0), _) if total == Some(0) && !wanted.contains(&Some(-1)) => Some(0),
+                // The open axis counts as 1 until the product of the others is known.
+                _ if open_axis == Some(axis) => Some(1),
+                (Some(0), _) if zero_is_literal => Some(0),
                 (Some(0), Some(old)) => *old.get(axis).ok_or_else(misfit)?,
                 (None | Some(0), _) => None,
                 (Some(extent), _) => Some(usize::try_from(extent).map_err(|_| misfit())?),
             });
         }
-        match (open, total.zip(product(&shape)?)) {
+        match (open_axis, total.zip(product(&shape)?)) {
             (Some(axis), None) => shape[axis] = None,
-            (Some(axis), Some((total, rest))) if rest > 0 && total.is_multiple_of(rest) => {
-                shape[axis] = Some(total / rest)
+            (Some(axis), Some((total, others))) if others > 0 && total.is_multiple_of(others) => {
+                shape[axis] = Some(total / others)
             }
-            (None, sizes) if sizes.is_none_or(|(total, new)| total == new) => {}
+            (None, None) => {}
+            (None, Some((total, new_total))) if total == new_total => {}
             _ => return Err(misfit().into()),
         }
         one(shape)
@@ -65,9 +74,10 @@ impl Op for Reshape {
 
 /// Joins the axes from `first` to `last`, inclusive.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub struct Flatten {
+    /// The first axis that is joined. It may count from the end.
     pub first: i64,
+    /// The last axis that is joined. It may count from the end.
     pub last: i64,
 }
 
@@ -75,11 +85,13 @@ impl Op for Flatten {
     view!("flatten");
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        // A 0-D tensor counts as a list of one.
         let old = match inputs[0].ranked()? {
             [] => &[Some(1)],
             old => old,
         };
-        let (first, last) = (shape::axis(self.first, old.len())?, shape::axis(self.last, old.len())?);
+        let first = shape::axis(self.first, old.len())?;
+        let last = shape::axis(self.last, old.len())?;
         enforce_le!(first, last, InvalidArgument, "the first flattened axis comes after the last");
         one([&old[..first], &[product(&old[first..=last])?], &old[last + 1..]].concat())
     }
@@ -93,15 +105,16 @@ impl Op for Squeeze {
     view!("squeeze");
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let (old, mut shape) = (inputs[0].ranked()?, Shape::new());
-        let axes = self
-            .0
-            .iter()
-            .map(|&axis| shape::axis(axis, old.len().max(1)))
-            .collect::<Result<shape::Dims>>()?;
-        for (axis, &dim) in old.iter().enumerate() {
-            let named = axes.is_empty() || axes.contains(&axis);
-            if !named || dim.ok_or(NoShape::Unranked)? != 1 {
+        let old = inputs[0].ranked()?;
+        // A 0-D tensor accepts the axes of a list of one.
+        let mut is_named = PerAxis::from_elem(self.0.is_empty(), old.len().max(1));
+        for &axis in &self.0 {
+            let axis = shape::axis(axis, is_named.len())?;
+            is_named[axis] = true;
+        }
+        let mut shape = Shape::new();
+        for (&dim, is_named) in old.iter().zip(is_named) {
+            if !is_named || dim.ok_or(NoShape::Unranked)? != 1 {
                 shape.push(dim);
             }
         }
