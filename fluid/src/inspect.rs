@@ -2,16 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use phi::{Error, Place, Result, error};
+use phi::{Error, Place, Result, bail};
 
-use crate::executor::Executor;
+use crate::compile::{PASSES, run_passes};
 use crate::format::weights;
 use crate::ir::Graph;
-use crate::lower::Target;
-use crate::model::{ModelFile, without_panics};
-use crate::{Options, TensorSpec, passes};
+use crate::lower::{Block, HOST, LoweredProgram, Step};
+use crate::model::{ModelFile, TensorSpec};
+use crate::options::Options;
+use crate::panics::without_panics;
+use crate::target::Target;
 
+const TRANSLATED: &str = "translated";
+const OPTIMIZED: &str = "optimized";
 const LOWERED: &str = "lowered";
+/// Another name for the stage after the `fuse` pass, which fills the epilogues.
+const EPILOGUE: &str = "epilogue";
 
 /// What a model takes and gives, and how it would run.
 #[non_exhaustive]
@@ -60,66 +66,88 @@ pub struct OpReport {
 /// It fails with a list of all the unsupported operators, if there are any.
 pub fn inspect(path: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
     without_panics(|| {
-        let (target, source) = (options.target()?, ModelFile::read(path.as_ref())?);
-        let (weights, weights_error) = match source.weights(options) {
-            Ok(weights) => (weights, None),
+        let target = options.target()?;
+        let file = ModelFile::read(path.as_ref())?;
+        let mut weights_error = None;
+        let weights = match file.read_weights(options) {
+            Ok(weights) => weights,
             Err(error) if options.params.is_some() => return Err(error),
-            Err(error) => (weights::placeholders(&source.program)?, Some(error)),
+            Err(error) => {
+                weights_error = Some(error);
+                weights::placeholders(&file.program)?
+            }
         };
-        let parameter_count = weights.iter().map(|(_, tensor)| tensor.numel()).sum();
-        let (translated, signature, _) = source.translate(&weights)?;
-        let executor = source.compile(translated.clone(), &target)?;
-        let (ops, lowered, format) =
-            (reports(&executor), executor.to_string(), source.program.format.to_string());
-        let (file, inputs, outputs) = (source.file, signature.inputs, signature.outputs);
+        let translated = file.translate(&weights)?;
+        let executor = file.compile(translated.graph.clone(), &target)?;
+        let mut ops = Vec::new();
+        add_reports(&mut ops, executor.program(), target.context.place());
         Ok(Inspection {
-            file,
-            format,
-            inputs,
-            outputs,
-            parameter_count,
+            file: file.path,
+            format: file.program.format.to_string(),
+            inputs: translated.signature.inputs,
+            outputs: translated.signature.outputs,
+            parameter_count: weights.iter().map(|(_, tensor)| tensor.numel()).sum(),
             weights_error,
             ops,
-            translated,
+            translated: translated.graph,
             target,
-            lowered,
+            lowered: executor.to_string(),
         })
     })
 }
 
-fn reports(executor: &Executor) -> Vec<OpReport> {
-    let mut reports = Vec::new();
-    for step in executor.steps() {
-        let declined = step.choice.refusals.last().filter(|_| step.choice.info.is_reference());
-        let (place, stream) = executor.location(step);
+/// Reports each step of a program that was compiled for `place`, and after a loop or a branch the steps inside it.
+fn add_reports(reports: &mut Vec<OpReport>, program: &LoweredProgram, place: &Place) {
+    for step in &program.steps {
+        let is_view = step.op.is_view() && !step.op.has_effects();
         reports.push(OpReport {
             name: step.op.name().to_owned(),
             origin: step.origin.to_string(),
-            place: place.clone(),
-            kernel: if step.op.is_view() && !step.op.has_effects() { "view" } else { step.choice.info.name }
-                .to_owned(),
-            stream: stream.map(str::to_owned),
-            is_fallback: step.origin.fallback.is_some(),
-            reason: (step.origin.fallback.as_deref().map(str::to_owned)).or(declined.map(
-                |phi::registry::Refusal { kernel, reason }| format!("the {kernel} kernel declined: {reason}"),
-            )),
+            place: if step.queue == HOST { Place::Cpu } else { place.clone() },
+            kernel: if is_view { "view" } else { step.selected.info.name }.to_owned(),
+            stream: program.stream_name(step).map(str::to_owned),
+            is_fallback: step.fallback.is_some(),
+            reason: reason(step),
         });
-        reports.extend(step.blocks.iter().flat_map(self::reports));
+        for block in step.blocks.iter() {
+            add_reports(reports, block.program(), place);
+        }
     }
-    reports
+}
+
+/// Why a step is a fallback, or else why no tuned kernel took it.
+fn reason(step: &Step) -> Option<String> {
+    if let Some(reason) = &step.fallback {
+        return Some(reason.to_string());
+    }
+    if !step.selected.info.is_reference() {
+        return None;
+    }
+    let refusal = step.selected.refusals.last()?;
+    Some(format!("the {} kernel declined: {}", refusal.kernel, refusal.reason))
 }
 
 impl Inspection {
     /// The names that [`Self::ir`] takes, in order: `translated`, one for each pass, `optimized`, and
     /// `lowered`, which shows streams and waits. The passes may change between releases.
     pub fn stages() -> Vec<&'static str> {
-        let passes = passes::PIPELINE.iter().map(|pass| pass.name);
-        ["translated"].into_iter().chain(passes).chain(["optimized", LOWERED]).collect()
+        let mut stages = vec![TRANSLATED];
+        for pass in PASSES {
+            stages.push(pass.name);
+            if pass.name == "fuse" {
+                stages.push(EPILOGUE);
+            }
+        }
+        stages.extend([OPTIMIZED, LOWERED]);
+        stages
     }
 
     /// The program after a stage, as text for people to read.
     pub fn ir(&self, stage: &str) -> Result<String> {
-        Ok(if stage == LOWERED { self.lowered.clone() } else { self.graph_after(stage)?.to_string() })
+        if stage == LOWERED {
+            return Ok(self.lowered.clone());
+        }
+        Ok(self.graph_after(stage)?.to_string())
     }
 
     /// The program after a stage, in Graphviz's language.
@@ -128,14 +156,22 @@ impl Inspection {
     }
 
     fn graph_after(&self, stage: &str) -> Result<Graph> {
-        let stages = Self::stages();
-        let count = stages.iter().position(|&name| name == stage);
-        let count =
-            count.ok_or_else(|| error!(InvalidArgument, "{stage:?} is not one of the stages {stages:?}"))?;
+        let passes = &PASSES[..passes_up_to(stage)?];
         let mut graph = self.translated.clone();
-        without_panics(|| {
-            passes::run(&mut graph, &passes::PIPELINE[..count.min(passes::PIPELINE.len())], &self.target)
-        })?;
+        without_panics(|| run_passes(&mut graph, passes, &self.target))?;
         Ok(graph)
+    }
+}
+
+/// The number of passes that have run at a stage.
+fn passes_up_to(stage: &str) -> Result<usize> {
+    match stage {
+        TRANSLATED => Ok(0),
+        EPILOGUE => passes_up_to("fuse"),
+        OPTIMIZED | LOWERED => Ok(PASSES.len()),
+        _ => match PASSES.iter().position(|pass| pass.name == stage) {
+            Some(index) => Ok(index + 1),
+            None => bail!(InvalidArgument, "{stage:?} is not one of the stages {:?}", Inspection::stages()),
+        },
     }
 }

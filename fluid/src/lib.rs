@@ -16,6 +16,7 @@
 #[doc(hidden)]
 pub mod atomic;
 
+mod compile;
 pub mod device;
 pub mod distributed;
 mod executor;
@@ -27,25 +28,26 @@ mod model;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod options;
+mod ownership;
 mod pair;
-mod parameters;
+mod panics;
 mod passes;
-mod placement;
 mod profile;
 #[cfg(target_os = "linux")]
 mod sharing;
-mod signature;
+mod target;
 mod tensor;
 #[cfg(test)]
 mod testing;
 mod translator;
+mod view;
 
 pub use inspect::{Inspection, OpReport, inspect};
-pub use model::Model;
+pub use model::{Model, RunOptions, RunResult, TensorSpec};
 pub use options::Options;
 pub use pair::{ProgramPair, Scope};
 pub use phi::scope::interruptible;
-pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Result};
+pub use phi::{Bool, DType, Element, Error, ErrorKind, Place, Precision, Result};
 pub use profile::{Profile, Span};
-pub use signature::TensorSpec;
 pub use tensor::Tensor;
+pub use view::TensorView;

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use phi::{ContextPool, DeviceContext, Place, Result, enforce};
+use phi::{ContextPool, Place, Precision, Result, enforce};
 
-use crate::lower::Target;
+use crate::target::Target;
 
 /// Settings for [`Model::load`](crate::Model::load).
 ///
@@ -16,6 +16,7 @@ pub struct Options {
     pub(crate) params: Option<PathBuf>,
     place: Place,
     threads: Option<usize>,
+    precision: Precision,
     optimize: bool,
     fallback: bool,
     tf32: bool,
@@ -28,6 +29,7 @@ impl Default for Options {
             params: None,
             place: Place::Cpu,
             threads: None,
+            precision: Precision::Exact,
             optimize: true,
             fallback: true,
             tf32: false,
@@ -60,6 +62,14 @@ impl Options {
         Self { threads: Some(threads), ..self }
     }
 
+    /// With [`Precision::Fast`], an operator may compute in a narrower type wherever its device has a kernel for that.
+    ///
+    /// No built-in kernel is of that kind, so for now both settings give the same answers.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// With `false`, runs the program as it is written, on reference kernels. That is very slow, and serves
     /// to tell a fault in the optimiser from one in the model.
     #[must_use]
@@ -81,30 +91,33 @@ impl Options {
         Self { tf32, ..self }
     }
 
-    /// Bounds the bytes of the model's tensors: its weights, what its calls work in, and outputs that are still
-    /// alive. A load or a call that needs more fails, and the model stays usable.
+    /// Bounds the bytes of the model's tensors: its weights, what its calls work in on any thread, and outputs that are
+    /// still alive. Memory that is only kept for later calls makes way. A load or a call that needs more fails, and the model stays usable.
     #[must_use]
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
 
     pub(crate) fn target(&self) -> Result<Target> {
-        enforce!(self.threads != Some(0), InvalidArgument, "the number of threads must be at least 1");
-        let context = self
-            .threads
-            .into_iter()
-            .fold(ContextPool::global().get(&self.place)?.with_tf32(self.tf32), DeviceContext::with_threads);
-        let listed = std::env::var("CUSTOM_DEVICE_BLACK_LIST")
-            .ok()
-            .filter(|_| matches!(self.place, Place::Custom(..)));
-        let black_list =
-            listed.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
-        Ok(Target {
-            context,
-            optimize: self.optimize,
-            allows_fallback: self.fallback,
-            black_list,
-            is_block: false,
-        })
+        check_threads(self.threads)?;
+        let mut context = ContextPool::global().get(&self.place)?.with_tf32(self.tf32);
+        if let Some(threads) = self.threads {
+            context = context.with_threads(threads);
+        }
+        let mut target = Target::new(context);
+        target.precision = self.precision;
+        target.optimize = self.optimize;
+        target.allows_fallback = self.fallback;
+        if let Place::Custom(..) = self.place
+            && let Ok(names) = std::env::var("CUSTOM_DEVICE_BLACK_LIST")
+        {
+            target.black_list = names.split(',').map(|name| name.trim().to_owned()).collect();
+        }
+        Ok(target)
     }
+}
+
+pub(crate) fn check_threads(threads: Option<usize>) -> Result<()> {
+    enforce!(threads != Some(0), InvalidArgument, "the number of threads must be at least 1");
+    Ok(())
 }

@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use phi::{Context, DType, Fact, Place, Result, error};
+use phi::sync::ShortLock;
+use phi::{Context, DType, DenseTensor, Fact, Place, Result, bail};
 
+use crate::compile::compile;
 use crate::executor::{Executor, Request};
 use crate::format::{Program, VariableId};
-use crate::lower::{Target, compile};
-use crate::model::without_panics;
-use crate::translator::{self, GraphIo, Input, Output, Translation, Wanted};
-use crate::{Options, Tensor};
+use crate::options::Options;
+use crate::ownership::into_owned;
+use crate::panics::without_panics;
+use crate::target::Target;
+use crate::tensor::Tensor;
+use crate::translator::{self, GraphIo, Input, Output, Wanted};
 
 /// Tensors by name.
 pub type Scope = BTreeMap<String, Tensor>;
@@ -22,151 +26,189 @@ pub type Scope = BTreeMap<String, Tensor>;
 /// a `data` operator at each tensor's own place, and a `shadow_output` for each result. It is cached by the
 /// tensors' names, types, ranks and places.
 pub struct ProgramPair {
-    blocks: [Program; 2],
-    /// The free variables of each block.
-    free: [BTreeSet<VariableId>; 2],
+    forward: Half,
+    backward: Half,
     target: Target,
-    cache: Mutex<HashMap<Key, Arc<Built>>>,
+    cache: ShortLock<HashMap<CallKey, Arc<Compiled>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Direction {
+    Forward,
+    Backward,
+}
+
+/// One of the two blocks.
+struct Half {
+    program: Program,
+    /// The variables that it reads before it writes them.
+    free: BTreeSet<VariableId>,
+    by_name: HashMap<String, VariableId>,
+}
+
+/// All that the program for a call depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    direction: Direction,
+    inputs: Vec<InputKey>,
+    outputs: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    block: usize,
-    inputs: Vec<(VariableId, DType, usize, Place)>,
-    outputs: Vec<String>,
+struct InputKey {
+    variable: VariableId,
+    dtype: DType,
+    rank: usize,
+    place: Place,
 }
 
-struct Built {
+/// The program for one kind of call.
+struct Compiled {
     executor: Executor,
+    /// The names of its outputs.
     outputs: Vec<String>,
+    /// Its text, as it was translated.
     ir: String,
 }
-
-const FORWARD: usize = 0;
-const BACKWARD: usize = 1;
 
 impl ProgramPair {
     /// Takes each block as a serialised `ProgramDesc`. The weights in `options` are not used.
     pub fn new(forward: &[u8], backward: &[u8], options: &Options) -> Result<Self> {
-        let parse = |bytes, which| {
-            let program = Program::parse(bytes)
-                .and_then(|program| translator::check_support(&program).map(|()| program));
-            program.context(|| format!("in the {which} block"))
-        };
         without_panics(|| {
-            let blocks = [parse(forward, "forward")?, parse(backward, "backward")?];
-            let free = blocks.each_ref().map(free_variables);
-            Ok(Self { blocks, free, target: options.target()?, cache: Mutex::default() })
+            Ok(Self {
+                forward: Half::parse(forward).context(|| "in the forward block".into())?,
+                backward: Half::parse(backward).context(|| "in the backward block".into())?,
+                target: options.target()?,
+                cache: ShortLock::default(),
+            })
         })
     }
 
     /// Runs the forward block on its inputs and parameters, and adds to the scope the `outputs`, all that the
     /// backward block reads, and any new values of parameters. They are at the pair's place.
     pub fn forward(&self, scope: &mut Scope, outputs: &[&str]) -> Result<()> {
-        self.run(FORWARD, scope, outputs)
+        without_panics(|| self.run(Direction::Forward, scope, outputs))
     }
 
     /// Runs the backward block on what the scope has, and adds the `gradients` to it.
     pub fn backward(&self, scope: &mut Scope, gradients: &[&str]) -> Result<()> {
-        self.run(BACKWARD, scope, gradients)
+        without_panics(|| self.run(Direction::Backward, scope, gradients))
     }
 
     /// The text of each program that has been made so far, in no order.
     pub fn programs(&self) -> Vec<String> {
-        self.cache
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .values()
-            .map(|built| built.ir.clone())
-            .collect()
+        self.cache.lock().values().map(|compiled| compiled.ir.clone()).collect()
     }
 
-    fn run(&self, block: usize, scope: &mut Scope, outputs: &[&str]) -> Result<()> {
-        without_panics(|| {
-            let program = &self.blocks[block];
-            let given = self.free[block]
-                .iter()
-                .filter_map(|&id| Some((id, &scope.get(&program.variables[id].name)?.0)));
-            let (ids, tensors): (Vec<_>, Vec<_>) = given.unzip();
-            let inputs = ids
-                .into_iter()
-                .zip(&tensors)
-                .map(|(id, tensor)| (id, tensor.dtype(), tensor.dims().len(), tensor.place().clone()));
-            let built = self.built(Key {
-                block,
-                inputs: inputs.collect(),
-                outputs: outputs.iter().map(|&name| name.into()).collect(),
-            })?;
-
-            let place = self.target.context.place();
-            let ready = |tensor: &phi::DenseTensor| {
-                tensor.wait(None).and_then(|()| {
-                    tensor.at(if place.is_accelerator() { tensor.place() } else { place }, None)
-                })
-            };
-            let results = built
-                .executor
-                .run(tensors.into_iter().map(ready).collect::<Result<_>>()?, &mut Request::default())?;
-            let results = results
-                .into_iter()
-                .map(|result| result.at(place, None).map(Tensor))
-                .collect::<Result<Vec<_>>>()?;
-            scope.extend(built.outputs.iter().cloned().zip(results));
-            Ok(())
-        })
+    fn half(&self, direction: Direction) -> &Half {
+        if direction == Direction::Forward { &self.forward } else { &self.backward }
     }
 
-    fn built(&self, key: Key) -> Result<Arc<Built>> {
-        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(built) = cache.get(&key) {
-            return Ok(built.clone());
-        }
-        let program = &self.blocks[key.block];
-        let find = |name: &str| program.variables.iter().position(|variable| variable.name == name);
-        let input = |(variable, dtype, rank, place): &(_, _, _, Place)| Input {
-            variable: *variable,
-            fact: Fact::new(*dtype, vec![None; *rank]),
-            place: Some(place.clone()),
+    fn run(&self, direction: Direction, scope: &mut Scope, outputs: &[&str]) -> Result<()> {
+        let half = self.half(direction);
+        let mut key = CallKey {
+            direction,
+            inputs: Vec::new(),
+            outputs: outputs.iter().map(|&name| name.into()).collect(),
         };
-        let mut outputs = BTreeMap::new();
-        if key.block == FORWARD {
-            let backward = &self.blocks[BACKWARD];
-            let saved = self.free[BACKWARD].iter().filter_map(|&id| find(&backward.variables[id].name));
-            outputs.extend(
-                saved.chain(key.inputs.iter().map(|input| input.0)).map(|id| (id, Wanted::IfWritten)),
-            );
+        let mut inputs = Vec::new();
+        for &variable in &half.free {
+            let Some(Tensor(tensor)) = scope.get(half.name_of(variable)) else { continue };
+            let place = tensor.place().clone();
+            key.inputs.push(InputKey { variable, dtype: tensor.dtype(), rank: tensor.dims().len(), place });
+            inputs.push(self.accept(tensor)?);
+        }
+
+        let compiled = self.compiled(key)?;
+        let mut results = Vec::new();
+        for result in compiled.executor.run(&inputs, &mut Request::default())? {
+            results.push(Tensor(into_owned(result, self.target.context.place())?));
+        }
+        scope.extend(compiled.outputs.iter().cloned().zip(results));
+        Ok(())
+    }
+
+    /// A tensor of the scope as an input. A program on an accelerator moves its inputs itself.
+    fn accept(&self, tensor: &DenseTensor) -> Result<DenseTensor> {
+        tensor.wait(None)?;
+        if self.target.has_accelerator() { Ok(tensor.clone()) } else { tensor.at(&Place::Cpu, None) }
+    }
+
+    /// The program for a call, from the cache if it is there.
+    fn compiled(&self, key: CallKey) -> Result<Arc<Compiled>> {
+        if let Some(compiled) = self.cache.lock().get(&key) {
+            return Ok(compiled.clone());
+        }
+        // The cache is not locked meanwhile, since compiling takes long and lets signal handlers run.
+        let program = &self.half(key.direction).program;
+        let graph = translator::translate(program, &Vec::new(), &self.graph_io(&key)?)?.graph;
+        let ir = graph.to_string();
+        let outputs = graph.outputs.iter().map(|output| output.name.clone()).collect();
+        let compiled = Arc::new(Compiled { executor: compile(graph, &self.target)?, outputs, ir });
+        self.cache.lock().entry(key).or_insert(compiled.clone());
+        Ok(compiled)
+    }
+
+    /// The inputs of a call's program, and its outputs in the order of their names.
+    fn graph_io(&self, key: &CallKey) -> Result<GraphIo> {
+        let half = self.half(key.direction);
+        let mut wanted = BTreeMap::new();
+        if key.direction == Direction::Forward {
+            for &read_later in &self.backward.free {
+                if let Some(&variable) = half.by_name.get(self.backward.name_of(read_later)) {
+                    wanted.insert(variable, Wanted::IfWritten);
+                }
+            }
+            for input in &key.inputs {
+                wanted.insert(input.variable, Wanted::IfWritten);
+            }
         }
         for name in &key.outputs {
-            outputs.insert(
-                find(name).ok_or_else(|| error!(NotFound, "the block has no variable {name:?}"))?,
-                Wanted::OnAccelerator,
-            );
+            let Some(&variable) = half.by_name.get(name) else {
+                bail!(NotFound, "the block has no variable {name:?}")
+            };
+            wanted.insert(variable, Wanted::OnAccelerator);
         }
-        let mut outputs: Vec<_> = outputs
-            .into_iter()
-            .map(|(id, wanted)| Output { name: program.variables[id].name.clone(), variable: id, wanted })
-            .collect();
-        outputs.sort_by(|a, b| a.name.cmp(&b.name));
-        let Translation { graph, .. } = translator::translate(
-            program,
-            &Vec::new(),
-            &GraphIo { inputs: key.inputs.iter().map(input).collect(), outputs },
-        )?;
-        let (ir, outputs) = (graph.to_string(), graph.outputs.iter().map(|(name, _)| name.clone()).collect());
-        Ok(cache
-            .entry(key)
-            .or_insert(Arc::new(Built { executor: compile(graph, &self.target)?, outputs, ir }))
-            .clone())
+
+        let mut io = GraphIo { inputs: Vec::new(), outputs: Vec::new() };
+        for input in &key.inputs {
+            let fact = Fact::new(input.dtype, vec![None; input.rank]);
+            io.inputs.push(Input { variable: input.variable, fact, place: Some(input.place.clone()) });
+        }
+        for (variable, wanted) in wanted {
+            io.outputs.push(Output { name: half.name_of(variable).to_owned(), variable, wanted });
+        }
+        io.outputs.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(io)
+    }
+}
+
+impl Half {
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let program = Program::parse(bytes)?;
+        translator::check_support(&program)?;
+        let mut by_name = HashMap::new();
+        for (id, variable) in program.variables.iter().enumerate() {
+            by_name.entry(variable.name.clone()).or_insert(id);
+        }
+        Ok(Self { free: free_variables(&program), by_name, program })
+    }
+
+    fn name_of(&self, variable: VariableId) -> &str {
+        &self.program.variables[variable].name
     }
 }
 
 /// The variables that a block reads before it writes them.
 fn free_variables(program: &Program) -> BTreeSet<VariableId> {
-    let (mut free, mut written) = (BTreeSet::new(), BTreeSet::new());
+    let mut free = BTreeSet::new();
+    let mut written = BTreeSet::new();
     for operation in &program.blocks[0].operations {
-        free.extend(
-            operation.inputs.iter().flat_map(|slot| &slot.variables).filter(|id| !written.contains(*id)),
-        );
+        for &variable in operation.inputs.iter().flat_map(|slot| &slot.variables) {
+            if !written.contains(&variable) {
+                free.insert(variable);
+            }
+        }
         written.extend(operation.outputs.iter().flat_map(|slot| &slot.variables).copied());
     }
     free

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use phi::Place;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The timeline of one call, from [`Model::profile`](crate::Model::profile).
 #[derive(Clone, Debug)]
@@ -44,6 +44,11 @@ pub struct Span {
 }
 
 impl Profile {
+    /// An empty timeline that starts now.
+    pub(crate) fn begin() -> Self {
+        Self { start: Instant::now(), duration: Duration::ZERO, spans: Vec::new() }
+    }
+
     /// The time of the whole call.
     pub fn duration(&self) -> Duration {
         self.duration
@@ -56,22 +61,37 @@ impl Profile {
 
     /// The timeline as JSON that `chrome://tracing` and Perfetto open, with a track for each stream.
     pub fn to_chrome_trace(&self) -> String {
-        let event = |name: &str, track: usize, start: Duration, duration: Duration, args| {
-            let [start, duration] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
-            json!({"name": name, "ph": "X", "pid": 0, "tid": track, "ts": start, "dur": duration, "args": args})
-        };
-        let (mut tracks, mut events) =
-            (vec!["cpu".to_owned()], vec![event("run", 0, Duration::ZERO, self.duration, json!({}))]);
+        let mut tracks = vec!["cpu".to_owned()];
+        let mut events = vec![trace_event("run", 0, Duration::ZERO, self.duration, json!({}))];
         for span in &self.spans {
-            let Span { kernel, origin, place, input_shapes: inputs, output_shapes: outputs, .. } = span;
-            let title = span.stream.as_ref().map_or(place.to_string(), |stream| format!("{place} {stream}"));
-            let track = tracks.iter().position(|known| *known == title).unwrap_or(tracks.len());
-            tracks.extend((track == tracks.len()).then_some(title));
-            let args = json!({"kernel": kernel, "origin": origin, "inputs": inputs, "outputs": outputs});
-            events.push(event(&span.name, track, span.start, span.duration, args));
+            let title = match &span.stream {
+                Some(stream) => format!("{} {stream}", span.place),
+                None => span.place.to_string(),
+            };
+            if !tracks.contains(&title) {
+                tracks.push(title.clone());
+            }
+            let track = tracks.iter().take_while(|&known| *known != title).count();
+            let args = json!({
+                "kernel": span.kernel,
+                "origin": span.origin,
+                "inputs": span.input_shapes,
+                "outputs": span.output_shapes,
+            });
+            events.push(trace_event(&span.name, track, span.start, span.duration, args));
         }
-        let title = |(track, name)| json!({"name": "thread_name", "ph": "M", "pid": 0, "tid": track, "args": {"name": name}});
-        events.extend(tracks.into_iter().enumerate().map(title));
+        for (track, title) in tracks.iter().enumerate() {
+            events.push(
+                json!({"name": "thread_name", "ph": "M", "pid": 0, "tid": track, "args": {"name": title}}),
+            );
+        }
         json!({"traceEvents": events, "displayTimeUnit": "ms"}).to_string()
     }
+}
+
+/// A "complete event" of Chrome's trace format, whose times are in microseconds.
+fn trace_event(name: &str, track: usize, start: Duration, duration: Duration, args: Value) -> Value {
+    let start = start.as_nanos() as f64 / 1e3;
+    let duration = duration.as_nanos() as f64 / 1e3;
+    json!({"name": name, "ph": "X", "pid": 0, "tid": track, "ts": start, "dur": duration, "args": args})
 }

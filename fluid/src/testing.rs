@@ -4,7 +4,7 @@ use phi::DeviceContext;
 use phi::cpu::CpuContext;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::lower::Target;
+use crate::target::Target;
 
 /// The same cases in every run.
 pub(crate) fn seeded(cases: u32) -> Config {
@@ -14,5 +14,5 @@ pub(crate) fn seeded(cases: u32) -> Config {
 /// A place without its device, where only registered kernels are found.
 pub(crate) fn target(place: &str) -> Target {
     let context = DeviceContext::detached(place.parse().unwrap(), CpuContext::detect().unwrap());
-    Target { context, optimize: true, allows_fallback: true, black_list: Vec::new(), is_block: false }
+    Target::new(context)
 }

@@ -7,10 +7,11 @@
 use std::any::{Any, TypeId};
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Role;
+use crate::sync::OnceBox;
 use crate::{Backend, DType, DenseTensor, DeviceContext, Layout, Op, Precision, Result};
 
 type Constructor = fn(&dyn Op, &PrepareContext) -> Result<Arc<dyn Kernel>, Decline>;
@@ -82,6 +83,16 @@ impl KernelDef {
         self
     }
 
+    /// The layout that its images must have, if it takes only one.
+    pub fn required_layout(&self) -> Option<Layout> {
+        self.layout
+    }
+
+    fn is_available(&self, device: &DeviceContext, precision: Precision) -> bool {
+        let has_device = !self.needs_device || device.device().is_some();
+        has_device && (self.precision == Precision::Exact || self.precision == precision)
+    }
+
     fn dtypes_of(&self, operand: usize) -> &'static [DType] {
         let special = self.operand_dtypes.iter().find(|&&(index, _)| index == operand);
         special.map_or(self.dtypes, |&(_, dtypes)| dtypes)
@@ -120,21 +131,26 @@ pub struct Offer {
     pub kernel: Result<Arc<dyn Kernel>, Decline>,
 }
 
+type Registry = HashMap<(TypeId, Backend), Vec<&'static KernelDef>>;
+
 /// The kernels of each operator and backend. `inventory` has no defined order, so each list is sorted by rank.
-static REGISTRY: LazyLock<HashMap<(TypeId, Backend), Vec<&KernelDef>>> = LazyLock::new(|| {
-    let mut registry = HashMap::<_, Vec<&KernelDef>>::new();
-    for def in inventory::iter::<KernelDef> {
-        registry.entry((def.op, def.backend.clone())).or_default().push(def);
-    }
-    for defs in registry.values_mut() {
-        defs.sort_by_key(|def| Reverse(def.rank));
-    }
-    registry
-});
+fn registry() -> &'static Registry {
+    static REGISTRY: OnceBox<Registry> = OnceBox::new();
+    REGISTRY.get_or_init(|| {
+        let mut registry = Registry::new();
+        for def in inventory::iter::<KernelDef> {
+            registry.entry((def.op, def.backend.clone())).or_default().push(def);
+        }
+        for defs in registry.values_mut() {
+            defs.sort_by_key(|def| Reverse(def.rank));
+        }
+        registry
+    })
+}
 
 /// The number of registered kernels.
 pub fn kernel_count() -> usize {
-    REGISTRY.values().map(Vec::len).sum()
+    registry().values().map(Vec::len).sum()
 }
 
 /// A registered kernel, as the documentation lists it.
@@ -151,18 +167,22 @@ pub struct CatalogueEntry {
 
 /// Every registered kernel, in no particular order.
 pub fn catalogue() -> impl Iterator<Item = CatalogueEntry> {
-    REGISTRY.values().flatten().map(|def| {
+    registry().values().flatten().map(|def| {
         let path = (def.op_path)();
         let op = path.rsplit("::").next().unwrap_or(path);
         CatalogueEntry { backend: def.backend.clone(), op, name: def.name, dtypes: def.dtypes }
     })
 }
 
-/// The kernels that a place has registered for an operator, in the order that they are asked.
-fn registered(op: TypeId, device: &DeviceContext) -> impl Iterator<Item = &'static KernelDef> {
+/// The kernels that a place has registered for an operator and that a precision allows, in the order of asking.
+fn registered(
+    op: TypeId,
+    device: &DeviceContext,
+    precision: Precision,
+) -> impl Iterator<Item = &'static KernelDef> {
     let backends = Backend::serving(device.place()).into_iter().chain([Backend::Any]);
-    let defs = backends.filter_map(move |backend| REGISTRY.get(&(op, backend))).flatten().copied();
-    defs.filter(|def| !def.needs_device || device.device().is_some())
+    let defs = backends.filter_map(move |backend| registry().get(&(op, backend))).flatten().copied();
+    defs.filter(move |def| def.is_available(device, precision))
 }
 
 fn type_of(op: &dyn Op) -> TypeId {
@@ -170,13 +190,18 @@ fn type_of(op: &dyn Op) -> TypeId {
 }
 
 /// Whether a place has registered a kernel for the operator `T` on elements of this type.
-pub fn has_kernel<T: Op>(device: &DeviceContext, dtype: DType) -> bool {
-    registered(TypeId::of::<T>(), device).any(|def| def.dtypes.contains(&dtype))
+pub fn has_kernel<T: Op>(device: &DeviceContext, dtype: DType, precision: Precision) -> bool {
+    registered(TypeId::of::<T>(), device, precision).any(|def| def.dtypes.contains(&dtype))
 }
 
-/// The layout that a place's best kernel for an operator and element type needs, if it needs one.
-pub fn preferred_layout(op: &dyn Op, device: &DeviceContext, dtype: DType) -> Option<Layout> {
-    registered(type_of(op), device).find(|def| def.dtypes.contains(&dtype))?.layout
+/// The first kernel that a place asks about an operator on elements of this type.
+pub fn best_kernel(
+    op: &dyn Op,
+    device: &DeviceContext,
+    dtype: DType,
+    precision: Precision,
+) -> Option<&'static KernelDef> {
+    registered(type_of(op), device, precision).find(|def| def.dtypes.contains(&dtype))
 }
 
 /// A kernel that was asked and did not take the case.
@@ -213,65 +238,83 @@ impl KernelInfo {
     }
 }
 
-/// The first kernel that took a case, if any did, and those that refused before it.
-pub struct Search<T> {
-    /// The kernel, with what was made of it.
-    pub found: Option<(KernelInfo, T)>,
+/// The answer of [`supports`].
+pub struct Search {
+    /// The first kernel that covers the case.
+    pub found: Option<KernelInfo>,
     /// The kernels that were asked in vain.
     pub refusals: Vec<Refusal>,
 }
 
-impl<T> Search<T> {
-    /// Takes down a kernel's answer. Only a failure is an error.
-    fn record(&mut self, info: KernelInfo, answer: Result<T, Decline>) -> Result<()> {
-        match answer {
-            Ok(made) => self.found = Some((info, made)),
-            Err(Decline::Unsuited(reason)) => self.refusals.push(Refusal { kernel: info.name, reason }),
-            Err(Decline::Failed(error)) => return Err(error),
-        }
-        Ok(())
-    }
+/// A kernel to ask about a case.
+enum Candidate {
+    Registered(&'static KernelDef),
+    Offered(Offer),
 }
 
-/// Asks the registered kernels and then the providers, until one takes the case.
-fn search<T>(
-    op: &dyn Op,
-    context: &PrepareContext,
-    precision: Precision,
-    from_def: impl Fn(&KernelDef) -> Result<T, Decline>,
-    from_offer: impl Fn(Arc<dyn Kernel>) -> T,
-) -> Result<Search<T>> {
-    let mut search = Search { found: None, refusals: Vec::new() };
-    for def in registered(type_of(op), context.device) {
-        if def.precision != Precision::Exact && def.precision != precision {
-            continue;
-        }
-        let info = KernelInfo { name: def.name, backend: def.backend.clone(), precision: def.precision };
-        search.record(info, def.check(op, context).and_then(|()| from_def(def)))?;
-        if search.found.is_some() {
-            return Ok(search);
+impl Candidate {
+    /// The registered kernels that might take a case, and then a provider's.
+    fn all(op: &dyn Op, context: &PrepareContext, precision: Precision) -> impl Iterator<Item = Self> {
+        let providers = inventory::iter::<KernelProvider>.into_iter();
+        let offers = providers.filter_map(move |KernelProvider(offer)| offer(op, context));
+        registered(type_of(op), context.device, precision)
+            .map(Self::Registered)
+            .chain(offers.map(Self::Offered))
+    }
+
+    fn info(&self, device: &DeviceContext) -> KernelInfo {
+        match self {
+            Self::Registered(def) => {
+                KernelInfo { name: def.name, backend: def.backend.clone(), precision: def.precision }
+            }
+            Self::Offered(offer) => {
+                KernelInfo { name: offer.name, backend: device.place().into(), precision: Precision::Exact }
+            }
         }
     }
-    let mut providers = inventory::iter::<KernelProvider>.into_iter();
-    if let Some(offer) = providers.find_map(|provider| provider.0(op, context)) {
-        let backend = Backend::from(context.device.place());
-        let info = KernelInfo { name: offer.name, backend, precision: Precision::Exact };
-        search.record(info, offer.kernel.map(from_offer))?;
+
+    fn check(self, op: &dyn Op, context: &PrepareContext) -> Result<(), Decline> {
+        match self {
+            Self::Registered(def) => def.check(op, context),
+            Self::Offered(offer) => offer.kernel.map(drop),
+        }
     }
-    Ok(search)
+
+    fn prepare(self, op: &dyn Op, context: &PrepareContext) -> Result<Arc<dyn Kernel>, Decline> {
+        match self {
+            Self::Registered(def) => {
+                def.check(op, context)?;
+                (def.prepare)(op, context)
+            }
+            Self::Offered(offer) => offer.kernel,
+        }
+    }
 }
 
 /// Looks for a kernel that the context's place has for a case, but prepares none. Reference kernels do not count.
-pub fn supports(op: &dyn Op, context: &PrepareContext, precision: Precision) -> Result<Search<()>> {
-    search(op, context, precision, |_| Ok(()), drop)
+pub fn supports(op: &dyn Op, context: &PrepareContext, precision: Precision) -> Result<Search> {
+    let mut refusals = Vec::new();
+    for candidate in Candidate::all(op, context, precision) {
+        let info = candidate.info(context.device);
+        match candidate.check(op, context) {
+            Ok(()) => return Ok(Search { found: Some(info), refusals }),
+            Err(Decline::Unsuited(reason)) => refusals.push(Refusal { kernel: info.name, reason }),
+            Err(Decline::Failed(error)) => return Err(error),
+        }
+    }
+    Ok(Search { found: None, refusals })
 }
 
 /// Prepares the best kernel that the context's place has for a case. On the CPU that may be the reference kernel.
 pub fn select(op: &Arc<dyn Op>, context: &PrepareContext, precision: Precision) -> Result<SelectedKernel> {
-    let prepare = |def: &KernelDef| (def.prepare)(&**op, context);
-    let Search { found, refusals } = search(&**op, context, precision, prepare, |kernel| kernel)?;
-    if let Some((info, kernel)) = found {
-        return Ok(SelectedKernel { kernel, info, refusals });
+    let mut refusals = Vec::new();
+    for candidate in Candidate::all(&**op, context, precision) {
+        let info = candidate.info(context.device);
+        match candidate.prepare(&**op, context) {
+            Ok(kernel) => return Ok(SelectedKernel { kernel, info, refusals }),
+            Err(Decline::Unsuited(reason)) => refusals.push(Refusal { kernel: info.name, reason }),
+            Err(Decline::Failed(error)) => return Err(error),
+        }
     }
     let place = context.device.place();
     enforce!(!place.is_accelerator(), Unimplemented, "{place} has no kernel for {}: {refusals:?}", op.name());
@@ -336,7 +379,7 @@ mod tests {
     #[test]
     fn no_two_kernels_tie() {
         assert!(kernel_count() > 0);
-        for pair in REGISTRY.values().flat_map(|defs| defs.windows(2)) {
+        for pair in registry().values().flat_map(|defs| defs.windows(2)) {
             assert_ne!(pair[0].rank, pair[1].rank, "{} and {}", pair[0].name, pair[1].name);
         }
     }

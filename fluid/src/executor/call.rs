@@ -1,198 +1,200 @@
-//! One call: launching each step on its lane.
+//! One call: for each stage, its plan and specialised kernels, and then the launch of each step on its queue.
 
-use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
-use phi::device::{Event, Stream, Timestamp};
+use phi::kernel::Launch;
+use phi::memory::Allocation;
 use phi::scope::checkpoint;
-use phi::{Context, DenseTensor, Error, Result, error};
+use phi::{Context, DenseTensor, Error, ErrorKind, Result, bail};
 
-use super::plan::Placement;
-use super::schedule::Action;
+use super::plan::{Plan, PlanKey, Storage};
+use super::profiler::Profiler;
+use super::schedule::Schedule;
+use super::specialise::SpecialisedStage;
 use super::workspace::Workspace;
-use super::{Executor, Request};
-use crate::lower::{HOST, Lane, Step};
-use crate::profile::Span;
+use crate::lower::{HOST, LoweredProgram, Slot, Step};
 
+/// Why a call failed.
 pub(super) enum Failure {
-    /// Its cause is known. It has the index of the step, if one was running.
-    Direct(Error, Option<usize>),
-    /// A wait reported it, for some step that was queued before.
+    /// The step with this index failed as it was launched.
+    InStep(usize, Error),
+    /// Something failed between the steps, such as planning.
+    BetweenSteps(Error),
+    /// A wait reported the failure of some step that was queued before it.
     Queued(Error),
 }
 
+/// A call while it runs.
 pub(super) struct Call<'a> {
-    executor: &'a Executor,
-    workspace: &'a mut Workspace,
-    slots: Vec<DenseTensor>,
-    keeps_outputs: bool,
-    /// Whether the host waits after each step.
-    is_lockstep: bool,
-    /// Each span with its start and end, which a stream fills in when it gets there.
-    spans: Option<Vec<(Span, [Timestamp; 2])>>,
+    pub program: &'a LoweredProgram,
+    pub schedule: &'a Schedule,
+    pub workspace: &'a mut Workspace,
+    /// The inputs, and the results of the steps so far. A tensor loses its data after its last use.
+    pub slots: Vec<DenseTensor>,
+    /// Whether the copies that only bring outputs to the host are left out.
+    pub keeps_outputs: bool,
+    /// Whether the host waits after each step, so that a stream's failure is known to be that step's.
+    pub is_lockstep: bool,
+    pub profiler: Option<&'a mut Profiler>,
 }
 
-impl<'a> Call<'a> {
-    pub fn run(
-        executor: &'a Executor,
-        workspace: &'a mut Workspace,
-        mut slots: Vec<DenseTensor>,
-        request: &mut Request,
-        is_lockstep: bool,
-    ) -> Result<Vec<DenseTensor>, Failure> {
-        slots.reserve(executor.program.dtypes.len());
-        let (keeps_outputs, spans) = (request.keeps_outputs, request.profile.is_some().then(Vec::new));
-        let mut call = Self { executor, workspace, slots, keeps_outputs, is_lockstep, spans };
-        let launched = (0..executor.schedule.stages.len()).try_for_each(|stage| call.stage(stage));
-        let finished = call.workspace.synchronize().map_err(Failure::Queued);
-        // A launch may fail only because something that was queued before it has.
-        if is_lockstep { launched.and(finished) } else { finished.and(launched) }?;
-
-        if let Some(profile) = &mut request.profile {
-            for (span, moments) in call.spans.into_iter().flatten() {
-                let [start, end] =
-                    moments.map(|moment| moment.get().unwrap_or(profile.start) - profile.start);
-                profile.spans.push(Span {
-                    start,
-                    duration: end.saturating_sub(start),
-                    serial_duration: end.saturating_sub(start).saturating_sub(span.serial_duration),
-                    ..span
-                });
-            }
+impl Call<'_> {
+    /// Runs all stages and returns the outputs. Whatever the outcome, no work is left queued.
+    pub fn run(mut self) -> Result<Vec<DenseTensor>, Failure> {
+        let launched = self.launch_stages();
+        let finished = self.workspace.synchronize().map_err(Failure::Queued);
+        if self.is_lockstep {
+            launched?;
+            finished?;
+        } else {
+            // A launch may have failed only because something that was queued before it has.
+            finished?;
+            launched?;
         }
-        let outputs = executor
-            .program
-            .outputs
-            .iter()
-            .map(|output| if keeps_outputs { &output.resident } else { &output.fetched });
-        Ok(outputs.map(|output| output.tensor(&call.slots).clone()).collect())
+
+        let mut outputs = Vec::with_capacity(self.program.outputs.len());
+        for output in &self.program.outputs {
+            let operand = if self.keeps_outputs { &output.resident } else { &output.fetched };
+            outputs.push(operand.tensor(&self.slots).clone());
+        }
+        Ok(outputs)
     }
 
-    fn stream(&self, lane: Lane) -> Option<&Stream> {
-        self.workspace.lanes[lane].context.stream()
-    }
-
-    fn stage(&mut self, stage: usize) -> Result<(), Failure> {
-        let Executor { program, schedule, waits, .. } = self.executor;
-        self.wait(HOST, &waits.before_stage[stage])?;
-        let plan = self
-            .workspace
-            .prepare(self.executor, stage, &self.slots)
-            .map_err(|error| Failure::Direct(error, None))?;
-        let mut placements = &plan.placements[..];
-        for index in schedule.stages[stage].steps.clone() {
-            let step = &program.steps[index];
-            let own;
-            (own, placements) = placements.split_at(step.outputs.len());
-            self.wait(step.lane, &waits.before_step[index])?;
-            checkpoint().map_err(|error| Failure::Direct(error, None))?;
-            let outcome = self.bind(step, own).and_then(|()| self.launch(index, step));
-            outcome
-                .context(|| format!("in {}", step.origin))
-                .map_err(|error| Failure::Direct(error, Some(index)))?;
-            schedule.spent[index].iter().for_each(|&slot| self.slots[slot] = self.slots[slot].without_data());
+    fn launch_stages(&mut self) -> Result<(), Failure> {
+        let waits = &self.schedule.waits;
+        for (stage_index, stage) in self.schedule.stages.iter().enumerate() {
+            self.workspace.wait_for(HOST, &waits.before_stage[stage_index]).map_err(Failure::Queued)?;
+            let specialised = self.prepare_stage(stage_index).map_err(Failure::BetweenSteps)?;
+            for (index, launch) in stage.steps.clone().zip(&specialised.launches) {
+                let step = &self.program.steps[index];
+                self.workspace.wait_for(step.queue, &waits.before_step[index]).map_err(Failure::Queued)?;
+                checkpoint().map_err(Failure::BetweenSteps)?;
+                self.run_step(index, &specialised.plan, launch.as_deref())
+                    .context(|| format!("in {}", step.origin))
+                    .map_err(|error| Failure::InStep(index, error))?;
+            }
         }
         Ok(())
     }
 
-    fn wait(&self, lane: Lane, steps: &[usize]) -> Result<(), Failure> {
-        let wait = |event: &Event| {
-            self.stream(lane).map_or_else(|| event.synchronize(), |stream| stream.wait_event(event))
-        };
-        steps.iter().try_for_each(|step| wait(&self.workspace.events[step])).map_err(Failure::Queued)
+    /// Plans and specialises a stage unless the workspace has done so for these extents, and makes room for it.
+    fn prepare_stage(&mut self, index: usize) -> Result<Arc<SpecialisedStage>> {
+        let stage = &self.schedule.stages[index];
+        let key = PlanKey::new(stage, &self.slots)?;
+        if let Some(specialised) = self.workspace.cached_stage(index, &key) {
+            self.workspace.grow_arenas(self.program, &specialised.plan)?;
+            return Ok(specialised);
+        }
+
+        let plan = Plan::new(self.program, self.schedule, stage, &self.slots);
+        let plan = plan.map_err(|error| self.in_the_models_terms(error))?;
+        // Extents for which there is no memory are refused before any kernel makes tables for them.
+        self.workspace.grow_arenas(self.program, &plan)?;
+        let contexts = &self.workspace.contexts;
+        let specialised =
+            SpecialisedStage::new(self.program, self.schedule, stage, plan, &self.slots, contexts)?;
+        let specialised = Arc::new(specialised);
+        self.workspace.cache_stage(index, key, specialised.clone());
+        Ok(specialised)
     }
 
-    /// Gives a step's results their slots.
-    fn bind(&mut self, step: &Step, placements: &[Placement]) -> Result<()> {
-        let lane = &self.workspace.lanes[step.lane];
-        for (slot, placement) in step.outputs.clone().zip(placements) {
-            let dtype = self.executor.program.dtypes[slot];
-            let tensor = match placement {
-                Placement::Known(tensor) => tensor.clone(),
-                Placement::View(dims) => step.inputs[0].tensor(&self.slots).reshaped(dims)?,
-                Placement::Owned(dims) => DenseTensor::allocate(lane.allocator.clone(), dtype, dims)?,
-                Placement::Arena(offset, dims) => {
-                    let arena = lane.arena.clone().ok_or_else(|| error!(Fatal, "the lane has no arena"))?;
-                    // SAFETY: only this lane of this call has the arena. The plan lets two tensors overlap
-                    // only if one is dead, or if the kernel has declared that it handles the overlap.
-                    let part = unsafe {
-                        phi::memory::Allocation::part(arena, *offset, phi::shape::byte_size(dtype, dims)?)?
-                    };
-                    let result = DenseTensor::over(part, dtype, dims)?;
-                    for (operand, role) in step.reads() {
-                        if role == phi::ops::Role::Data
-                            && self.slots[operand].address().ok() == result.address().ok()
-                        {
-                            self.slots[operand] = self.slots[operand].without_data();
-                        }
-                    }
-                    result
+    /// Replaces the error of a lowered step's shape rule with that of the operator in the model's file.
+    fn in_the_models_terms(&self, error: Error) -> Error {
+        // A failure here belongs to a stream, which reports it again at the end of the call.
+        if error.kind() == ErrorKind::ResourceExhausted || self.workspace.synchronize().is_err() {
+            return error;
+        }
+        let computed = |value| self.slots.get(self.program.source_slots[value]?);
+        self.program.source.find_misfit(computed).unwrap_or(error)
+    }
+
+    fn run_step(&mut self, index: usize, plan: &Plan, launch: Option<&dyn Launch>) -> Result<()> {
+        let step = &self.program.steps[index];
+        let lifetimes = &self.schedule.lifetimes;
+        for (planned, &storage) in plan.results(step).iter().zip(plan.storage(step)) {
+            let result = self.make_result(step, planned, storage)?;
+            self.slots.push(result);
+        }
+
+        let is_needless = self.keeps_outputs && lifetimes.only_fetches[index];
+        if let Some(launch) = launch
+            && !is_needless
+        {
+            let outcome = self.run_kernel(index, step, launch);
+            self.hold_for_stream(step);
+            outcome?;
+        }
+        if self.schedule.waits.is_awaited[index] {
+            self.workspace.record_event(step.queue, index)?;
+        }
+        if self.is_lockstep
+            && let Some(stream) = self.workspace.stream(step.queue)
+        {
+            stream.synchronize()?;
+        }
+
+        for &slot in &lifetimes.dead_after[index] {
+            self.drop_data(slot);
+        }
+        Ok(())
+    }
+
+    /// The tensor that a step writes one of its results to. `planned` has its type and extents.
+    fn make_result(&mut self, step: &Step, planned: &DenseTensor, storage: Storage) -> Result<DenseTensor> {
+        match storage {
+            Storage::Planned => Ok(planned.clone()),
+            Storage::View => step.inputs[0].tensor(&self.slots).reshaped(planned.dims()),
+            Storage::Owned => {
+                let allocator = self.workspace.allocators[step.queue].clone();
+                DenseTensor::allocate(allocator, planned.dtype(), planned.dims())
+            }
+            Storage::Arena { offset, overwrites } => {
+                if let Some(owner) = overwrites {
+                    self.give_up_operands(step, owner);
                 }
-            };
-            self.slots.push(tensor);
-        }
-        Ok(())
-    }
-
-    fn launch(&mut self, index: usize, step: &Step) -> Result<()> {
-        let Executor { schedule, waits, .. } = self.executor;
-        let has_work = step.op.has_effects()
-            || step.choice.kernel.allocates_results()
-            || self.slots[step.outputs.clone()].iter().any(|output| output.numel() > 0);
-        let is_needless = self.keeps_outputs && schedule.only_fetches[index];
-        if schedule.actions[index] == Action::Run && has_work && !is_needless {
-            self.run_kernel(index, step)?;
-        }
-        let Some(stream) = self.workspace.lanes[step.lane].context.stream() else { return Ok(()) };
-        if waits.is_awaited[index] {
-            match self.workspace.events.entry(index) {
-                Entry::Occupied(event) => event.get().record(stream)?,
-                Entry::Vacant(absent) => _ = absent.insert(stream.record_event()?),
+                let Some(arena) = self.workspace.arenas[step.queue].clone() else {
+                    bail!(Fatal, "the queue has no arena")
+                };
+                // SAFETY: only this queue of this call has the arena. The plan reuses the bytes of a tensor only
+                // after its last use, or for the result that overwrites it, and it has lost its data either way.
+                let block = unsafe { Allocation::part(arena, offset, planned.byte_len())? };
+                DenseTensor::over(block, planned.dtype(), planned.dims())
             }
         }
-        if self.is_lockstep { stream.synchronize() } else { Ok(()) }
     }
 
-    fn run_kernel(&mut self, index: usize, step: &Step) -> Result<()> {
-        let (context, schedule) = (&self.workspace.lanes[step.lane].context, &self.executor.schedule);
-        let now = || context.stream().map_or_else(|| Ok(Timestamp::now()), Stream::timestamp);
-        let start = self.spans.is_some().then(now).transpose()?;
+    /// Takes the data from the operands whose memory a result is about to get, so that the kernel sees it only once.
+    fn give_up_operands(&mut self, step: &Step, owner: Slot) {
+        for read in step.reads() {
+            if self.schedule.lifetimes.owners[read.slot] == owner {
+                self.drop_data(read.slot);
+            }
+        }
+    }
+
+    fn drop_data(&mut self, slot: Slot) {
+        self.slots[slot] = self.slots[slot].without_data();
+    }
+
+    fn run_kernel(&mut self, index: usize, step: &Step, launch: &dyn Launch) -> Result<()> {
+        let context = &self.workspace.contexts[step.queue];
         let (earlier, outputs) = self.slots.split_at_mut(step.outputs.start);
         let inputs = step.operands(earlier);
-        let mut run = || step.choice.run_once(context, &inputs, outputs);
-        let (outcome, parallel) =
-            if start.is_some() { phi::cpu::measure_parallel_time(run) } else { (run(), Default::default()) };
-        if let Some((spans, start)) = self.spans.as_mut().zip(start) {
-            let moments = [start, now()?];
-            let serial_duration = if step.lane == HOST { parallel } else { std::time::Duration::MAX };
-            spans.push((Span { serial_duration, ..span(self.executor, index, &inputs, outputs) }, moments));
+        match &mut self.profiler {
+            Some(profiler) => profiler.time(self.program, index, launch, context, &inputs, outputs),
+            None => launch.run(context, &inputs, outputs),
         }
-        drop(inputs);
-        // A tensor outside the arenas is dropped after its last launch, when its work may not have begun.
-        if let Some(stream) = context.stream() {
-            let touched = step.reads().map(|(slot, _)| slot).chain(step.outputs.clone());
-            touched
-                .filter(|&slot| !schedule.is_private[schedule.owners[slot]])
-                .for_each(|slot| self.slots[slot].record_stream(stream));
-        }
-        outcome
     }
-}
 
-fn span(executor: &Executor, index: usize, inputs: &[&DenseTensor], outputs: &[DenseTensor]) -> Span {
-    let step = &executor.program.steps[index];
-    let (place, stream) = executor.location(step);
-    Span {
-        index,
-        name: step.op.name().to_owned(),
-        kernel: step.choice.info.name.to_owned(),
-        origin: step.origin.to_string(),
-        place: place.clone(),
-        stream: stream.map(str::to_owned),
-        input_shapes: inputs.iter().map(|input| input.dims().to_vec()).collect(),
-        output_shapes: outputs.iter().map(|output| output.dims().to_vec()).collect(),
-        start: Default::default(),
-        duration: Default::default(),
-        serial_duration: Default::default(),
-        flops: 2.0 * step.op.multiply_adds(inputs) * outputs.first().map_or(0, DenseTensor::numel) as f64,
+    /// Keeps a step's tensors outside the arenas alive for its stream. The call drops each after its last launch,
+    /// when that work may not have begun.
+    fn hold_for_stream(&self, step: &Step) {
+        let Some(stream) = self.workspace.stream(step.queue) else { return };
+        let lifetimes = &self.schedule.lifetimes;
+        for slot in step.slots() {
+            if !lifetimes.is_private[lifetimes.owners[slot]] {
+                self.slots[slot].record_stream(stream);
+            }
+        }
     }
 }

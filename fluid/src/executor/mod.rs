@@ -1,130 +1,208 @@
 //! Running a lowered program.
 //!
-//! What holds for every call is worked out once: the [`Schedule`], and the [`Waits`] between lanes. What
-//! depends on the inputs' shapes is a plan: every extent, and an offset in an arena for every intermediate
-//! tensor. Each running call has a [`Workspace`] with its own arenas and streams, so the program itself is
-//! immutable and shared, and one call's failure cannot reach another.
+//! What holds for every call is worked out once, as the [`Schedule`]. What depends on the inputs' extents is a plan,
+//! and the kernels specialised to it. Each running call has a [`Workspace`] with its own arenas, scratch and streams,
+//! so the program itself is immutable and shared, and one call's failure cannot reach another.
 
-mod blocks;
 mod call;
 mod listing;
 mod offsets;
 mod plan;
+mod profiler;
 mod schedule;
-mod waits;
+mod spares;
+mod specialise;
 mod workspace;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
 
-pub(crate) use blocks::Blocks;
 use call::{Call, Failure};
-use phi::memory::{HostAllocator, Recycler};
+use listing::Listing;
 use phi::ops::Transfer;
-use phi::{DenseTensor, DeviceContext, Error, Place, Result};
-use schedule::Schedule;
-use waits::Waits;
+use phi::scope::{Budget, Reclaim};
+use phi::{DenseTensor, DeviceContext, Error, ErrorKind, Result};
+use profiler::Profiler;
+pub(crate) use schedule::Schedule;
+use spares::Spares;
 use workspace::Workspace;
 
-use crate::lower::{HOST, Lowered, Step, Target};
+use crate::lower::{Block, HOST, LoweredProgram, Step};
 use crate::profile::Profile;
 
+/// A program that is ready to run. Any number of threads may run it at once.
 pub(crate) struct Executor {
-    program: Lowered,
+    program: LoweredProgram,
     schedule: Schedule,
-    waits: Waits,
     context: DeviceContext,
-    /// For host tensors outside the arena, such as the outputs.
-    recycler: Arc<Recycler>,
-    idle: Mutex<Vec<Workspace>>,
+    spares: Arc<Spares>,
+    /// Whether a failed call [may be made again](LoweredProgram::is_repeatable).
+    is_repeatable: bool,
 }
 
 /// What a caller can ask of one call.
 #[derive(Default)]
 pub(crate) struct Request<'a> {
-    /// Leaves out the copies that only bring outputs to the host.
+    /// The most threads, instead of the executor's own number.
+    pub threads: Option<usize>,
+    /// Whether the copies that only bring outputs to the host are left out.
     pub keeps_outputs: bool,
+    /// Where the times of the kernels go.
     pub profile: Option<&'a mut Profile>,
 }
 
 impl Executor {
-    pub fn new(program: Lowered, target: &Target) -> Self {
-        let schedule = Schedule::new(&program);
-        let waits = Waits::new(&program, &schedule);
-        let recycler = Arc::new(Recycler::new(HostAllocator::global(), 2 * program.outputs.len() + 2));
-        Self { program, schedule, waits, context: target.context.clone(), recycler, idle: Mutex::default() }
+    pub fn new(program: LoweredProgram, schedule: Schedule, context: DeviceContext) -> Self {
+        let spares = Spares::new(program.outputs.len());
+        let is_repeatable = program.is_repeatable();
+        Self { program, schedule, context, spares, is_repeatable }
     }
 
     pub fn context(&self) -> &DeviceContext {
         &self.context
     }
 
-    pub fn steps(&self) -> &[Step] {
-        &self.program.steps
-    }
-
-    /// The place of a step, and the name of its stream.
-    pub fn location(&self, step: &Step) -> (&Place, Option<&str>) {
-        match step.lane {
-            HOST => (&Place::Cpu, None),
-            lane => (self.context.place(), Some(&self.program.streams[lane - 1].name)),
+    /// Takes the inputs in order, with the right types and ranks.
+    ///
+    /// When it returns no work is left queued, and no output is in an arena. An output may be an input or a constant,
+    /// but otherwise nothing keeps hold of the inputs.
+    pub fn run(&self, inputs: &[DenseTensor], request: &mut Request) -> Result<Vec<DenseTensor>> {
+        // Earlier calls leave arenas and scratch that may be larger than this call needs. They must not be the reason
+        // why it is refused, so it either has a second try without them, or else starts without them.
+        let mut workspace = self.spares.take_workspace();
+        if !self.is_repeatable && Budget::current().is_some() {
+            workspace = Some(self.workspace_without_surplus(workspace, inputs)?);
+        }
+        let may_retry = self.is_repeatable && workspace.is_some();
+        match self.run_in(workspace, inputs, request) {
+            Err(error) if may_retry && error.kind() == ErrorKind::ResourceExhausted => {
+                self.release_memory();
+                self.run_in(None, inputs, request)
+            }
+            outcome => outcome,
         }
     }
 
-    /// Takes the inputs in order, with the right types and ranks. When it returns no work is left queued,
-    /// and no output is in an arena.
-    pub fn run(&self, inputs: Vec<DenseTensor>, request: &mut Request) -> Result<Vec<DenseTensor>> {
-        let kept = if self.program.streams.is_empty() { Vec::new() } else { inputs.clone() };
-        self.attempt(inputs, request, false).map_err(|failure| match failure {
-            Failure::Direct(error, _) => error,
-            Failure::Queued(error) => self.find_culprit(error, kept),
+    /// The idle workspace if its last inputs had the same extents as these, and otherwise a new one.
+    fn workspace_without_surplus(
+        &self,
+        idle: Option<Workspace>,
+        inputs: &[DenseTensor],
+    ) -> Result<Workspace> {
+        let extents: Vec<_> = inputs.iter().map(|input| input.dims().into()).collect();
+        if let Some(workspace) = idle
+            && workspace.last_extents == extents
+        {
+            return Ok(workspace);
+        }
+        self.release_memory();
+        let mut workspace = self.new_workspace()?;
+        workspace.last_extents = extents;
+        Ok(workspace)
+    }
+
+    fn new_workspace(&self) -> Result<Workspace> {
+        Workspace::new(&self.program, self.schedule.stages.len(), &self.context, self.spares.recycler.clone())
+    }
+
+    /// Makes one call in a workspace, or in a new one, and keeps that for later calls.
+    fn run_in(
+        &self,
+        workspace: Option<Workspace>,
+        inputs: &[DenseTensor],
+        request: &mut Request,
+    ) -> Result<Vec<DenseTensor>> {
+        let mut workspace = match workspace {
+            Some(workspace) => workspace,
+            None => self.new_workspace()?,
+        };
+        workspace.set_threads(request.threads.unwrap_or(self.context.cpu().threads()));
+
+        let mut profiler = Profiler::default();
+        let mut call = self.call(&mut workspace, inputs);
+        call.keeps_outputs = request.keeps_outputs;
+        if request.profile.is_some() {
+            call.profiler = Some(&mut profiler);
+        }
+        let outcome = call.run();
+        if let Some(profile) = &mut request.profile {
+            profile.spans = profiler.into_spans(profile.start);
+        }
+
+        // After a failure streams may be unusable, and a device may need the memory back.
+        if outcome.is_ok() || self.program.streams.is_empty() {
+            self.spares.keep_workspace(workspace);
+        } else {
+            drop(workspace);
+        }
+        outcome.map_err(|failure| match failure {
+            Failure::InStep(_, error) | Failure::BetweenSteps(error) => error,
+            Failure::Queued(error) => self.blame_queued_failure(error, inputs),
         })
     }
 
-    fn attempt(
-        &self,
-        inputs: Vec<DenseTensor>,
-        request: &mut Request,
-        is_lockstep: bool,
-    ) -> Result<Vec<DenseTensor>, Failure> {
-        let idle = self.idle().and_then(|mut idle| idle.pop());
-        let mut workspace =
-            idle.map_or_else(|| Workspace::new(self), Ok).map_err(|error| Failure::Direct(error, None))?;
-        let outcome = Call::run(self, &mut workspace, inputs, request, is_lockstep);
-        // After a failure streams may be unusable, and a device may need the memory back.
-        if (outcome.is_ok() || self.program.streams.is_empty())
-            && let Some(mut idle) = self.idle()
-        {
-            idle.push(workspace);
+    /// An ordinary call, which has not begun.
+    fn call<'a>(&'a self, workspace: &'a mut Workspace, inputs: &[DenseTensor]) -> Call<'a> {
+        let mut slots = Vec::with_capacity(self.program.slot_count());
+        slots.extend_from_slice(inputs);
+        Call {
+            program: &self.program,
+            schedule: &self.schedule,
+            workspace,
+            slots,
+            keeps_outputs: false,
+            is_lockstep: false,
+            profiler: None,
         }
-        outcome
     }
 
-    /// A stream tells of a failure only when it is waited for, and not whose it was. So the call is made
-    /// again, waiting after each step, if that can do no harm.
-    fn find_culprit(&self, error: Error, inputs: Vec<DenseTensor>) -> Error {
-        let computes =
-            |step: &Step| step.lane != HOST && !step.op.is_view() && step.op.downcast::<Transfer>().is_none();
-        if !self.steps().iter().any(|step| step.op.has_effects())
-            && let Err(Failure::Direct(again, Some(index))) =
-                self.attempt(inputs, &mut Request::default(), true)
-            && computes(&self.steps()[index])
+    /// Finds the operator behind a stream's failure, or else lists the suspects.
+    ///
+    /// A stream tells of a failure only when it is waited for, and not whose it was. So the call is made again,
+    /// waiting after each step, if that can do no harm.
+    fn blame_queued_failure(&self, error: Error, inputs: &[DenseTensor]) -> Error {
+        if self.is_repeatable
+            && let Ok(mut workspace) = self.new_workspace()
         {
-            return again;
+            let call = Call { is_lockstep: true, ..self.call(&mut workspace, inputs) };
+            if let Err(Failure::InStep(index, error)) = call.run()
+                && computes_on_accelerator(&self.program.steps[index])
+            {
+                return error;
+            }
         }
-        let suspects = self.steps().iter().filter(|step| step.lane != HOST).map(|step| step.op.name());
-        let suspects: Vec<_> = suspects.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        error.context(format!("in one of the operators queued there: {}", suspects.join(", ")))
+        let queued_steps = self.program.steps.iter().filter(|step| step.queue != HOST);
+        let suspects: BTreeSet<_> = queued_steps.map(|step| step.op.name()).collect();
+        error
+            .context(format!("in one of the operators queued there: {}", Vec::from_iter(suspects).join(", ")))
+    }
+}
+
+fn computes_on_accelerator(step: &Step) -> bool {
+    step.queue != HOST && !step.op.is_view() && step.op.downcast::<Transfer>().is_none()
+}
+
+impl Block for Executor {
+    fn program(&self) -> &LoweredProgram {
+        &self.program
     }
 
-    pub fn release_memory(&self) {
-        let workspaces = self.idle().map(|mut idle| std::mem::take(&mut *idle));
-        drop(workspaces);
-        self.recycler.clear();
-        self.steps().iter().flat_map(|step| step.blocks.iter()).for_each(Self::release_memory);
+    fn run_block(&self, inputs: &[DenseTensor], threads: usize) -> Result<Vec<DenseTensor>> {
+        let mut request = Request { threads: Some(threads), ..Request::default() };
+        self.run_in(self.spares.take_workspace(), inputs, &mut request)
     }
 
-    /// It gives up instead of blocking, as a forked child may have inherited the lock held.
-    fn idle(&self) -> Option<MutexGuard<'_, Vec<Workspace>>> {
-        (0..100).find_map(|_| self.idle.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+    fn release_memory(&self) {
+        self.spares.reclaim();
+        for block in self.program.steps.iter().flat_map(|step| step.blocks.iter()) {
+            block.release_memory();
+        }
+    }
+}
+
+impl fmt::Display for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Listing { program: &self.program, schedule: &self.schedule, place: self.context.place() }.fmt(f)
     }
 }

@@ -1,169 +1,240 @@
-//! The extents and addresses of a stage's tensors, for inputs of given shapes.
+//! The plan phase: the extents and the storage of a stage's tensors, for inputs of given shapes.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use phi::ops::Role;
-use phi::shape::{Dims, byte_size};
-use phi::{Context, DenseTensor, Fact, Result, error};
+use phi::ops::{PerResult, Role};
+use phi::{Context, DenseTensor, Fact, Result, bail};
 use smallvec::SmallVec;
 
 use super::offsets::Offsets;
 use super::schedule::{Action, Schedule, Stage};
-use crate::lower::{Lowered, Operand, Slot, Step};
+use crate::lower::{LoweredProgram, Operand, Queue, Slot, Step};
 
 /// All that a stage's plan depends on.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Key {
+#[derive(Default, PartialEq)]
+pub(super) struct PlanKey {
+    /// The rank and then the extents of each import.
     extents: SmallVec<[usize; 16]>,
+    /// The elements of the imports that decide shapes.
     contents: Vec<u8>,
 }
 
-impl Key {
+impl PlanKey {
     pub fn new(stage: &Stage, slots: &[DenseTensor]) -> Result<Self> {
         let mut key = Self::default();
-        for &(slot, needs_contents) in &stage.imports {
-            key.extents.push(slots[slot].dims().len());
-            key.extents.extend_from_slice(slots[slot].dims());
-            if needs_contents {
-                key.contents.extend_from_slice(slots[slot].bytes()?);
+        for import in &stage.imports {
+            let tensor = &slots[import.slot];
+            key.extents.push(tensor.dims().len());
+            key.extents.extend_from_slice(tensor.dims());
+            if import.needs_contents {
+                let bytes = tensor.bytes()?;
+                if key.contents.try_reserve(bytes.len()).is_err() {
+                    bail!(ResourceExhausted, "cannot allocate {} bytes on cpu", bytes.len());
+                }
+                key.contents.extend_from_slice(bytes);
             }
         }
         Ok(key)
     }
 }
 
-pub(super) enum Placement {
-    /// Computed while planning. Or hollow, because only its shape is read or its kernel allocates it.
-    Known(DenseTensor),
-    View(Dims),
-    /// In a block of its own, since it outlives the stage or passes between lanes.
-    Owned(Dims),
-    /// At this offset in the arena of its step's lane.
-    Arena(usize, Dims),
+/// Where a result's elements are.
+#[derive(Clone, Copy)]
+pub(super) enum Storage {
+    /// In the plan, which has computed them. Or nowhere yet, if they are never read or the kernel allocates them.
+    Planned,
+    /// In the step's first operand.
+    View,
+    /// In a block of their own, since they outlive the stage or pass between queues.
+    Owned,
+    /// In the arena of the step's queue.
+    Arena {
+        offset: usize,
+        /// The owner whose elements are at that offset until the step overwrites them.
+        overwrites: Option<Slot>,
+    },
+}
+
+/// How large one queue's arena has to be.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ArenaSize {
+    pub bytes: usize,
+    /// The step at which it is fullest, which an error names.
+    pub fullest_step: usize,
 }
 
 pub(super) struct Plan {
-    /// One for each result of each step.
-    pub placements: Vec<Placement>,
-    /// For each lane, the size of its arena and the step at which it is fullest.
-    pub arenas: Vec<(usize, usize)>,
+    first_slot: Slot,
+    /// The stage's results. Only those that were computed while planning have data.
+    tensors: Vec<DenseTensor>,
+    storage: Vec<Storage>,
+    /// One for each queue.
+    pub arenas: Vec<ArenaSize>,
 }
 
 impl Plan {
-    /// `earlier` has the slots before the stage.
+    /// Plans a stage. `earlier` has the slots before it.
     pub fn new(
-        program: &Lowered,
+        program: &LoweredProgram,
         schedule: &Schedule,
         stage: &Stage,
         earlier: &[DenseTensor],
     ) -> Result<Self> {
-        let ((results, blocks), offsets) =
-            (Default::default(), vec![Offsets::default(); program.streams.len() + 1]);
-        let mut planner = Planner { program, schedule, earlier, results, blocks, offsets };
-        let (mut placements, mut arenas) = (Vec::new(), vec![(0, 0); program.streams.len() + 1]);
+        let arenas = vec![ArenaSize::default(); program.queue_count()];
+        let mut planner = Planner {
+            program,
+            schedule,
+            earlier,
+            plan: Self { first_slot: stage.first_slot, tensors: Vec::new(), storage: Vec::new(), arenas },
+            blocks: HashMap::new(),
+            offsets: vec![Offsets::default(); program.queue_count()],
+        };
         for index in stage.steps.clone() {
             let step = &program.steps[index];
-            planner.step(index, step, &mut placements).context(|| format!("in {}", step.origin))?;
-            let bytes = planner.offsets[step.lane].high_water();
-            if bytes > arenas[step.lane].0 {
-                arenas[step.lane] = (bytes, index);
-            }
+            planner.plan_step(index, step).context(|| format!("in {}", step.origin))?;
         }
-        Ok(Self { placements, arenas })
+        Ok(planner.plan)
+    }
+
+    /// The types and extents of a step's results.
+    pub fn results(&self, step: &Step) -> &[DenseTensor] {
+        &self.tensors[self.indices_of(step)]
+    }
+
+    /// The storage of a step's results.
+    pub fn storage(&self, step: &Step) -> &[Storage] {
+        &self.storage[self.indices_of(step)]
+    }
+
+    fn indices_of(&self, step: &Step) -> Range<usize> {
+        step.outputs.start - self.first_slot..step.outputs.end - self.first_slot
+    }
+
+    /// An operand of one of the stage's steps, as far as it is known before the stage runs.
+    pub fn operand<'a>(&'a self, operand: &'a Operand, earlier: &'a [DenseTensor]) -> &'a DenseTensor {
+        match operand.slot() {
+            Some(slot) if slot >= self.first_slot => &self.tensors[slot - self.first_slot],
+            _ => operand.tensor(earlier),
+        }
     }
 }
 
+/// The bytes that a live tensor has in an arena.
+struct ArenaBlock {
+    queue: Queue,
+    bytes: Range<usize>,
+}
+
 struct Planner<'a> {
-    program: &'a Lowered,
+    program: &'a LoweredProgram,
     schedule: &'a Schedule,
     earlier: &'a [DenseTensor],
-    /// The stage's slots so far. Only those computed while planning have contents.
-    results: Vec<DenseTensor>,
-    /// The lane, offset and size of each live owner in an arena.
-    blocks: HashMap<Slot, (usize, (usize, usize))>,
+    /// The plan of the steps so far.
+    plan: Plan,
+    /// The block of each live owner that is in an arena.
+    blocks: HashMap<Slot, ArenaBlock>,
+    /// The free space in each queue's arena.
     offsets: Vec<Offsets>,
 }
 
 impl Planner<'_> {
-    fn tensor<'a>(&'a self, operand: &'a Operand) -> &'a DenseTensor {
-        match operand.slot().and_then(|slot| slot.checked_sub(self.earlier.len())) {
-            Some(own) => &self.results[own],
-            None => operand.tensor(self.earlier),
+    fn plan_step(&mut self, index: usize, step: &Step) -> Result<()> {
+        let results = self.results_of(index, step)?;
+        for (slot, result) in step.outputs.clone().zip(results) {
+            let storage = self.choose_storage(index, step, slot, &result)?;
+            self.plan.storage.push(storage);
+            self.plan.tensors.push(result);
         }
-    }
-
-    fn step(&mut self, index: usize, step: &Step, placements: &mut Vec<Placement>) -> Result<()> {
-        let action = self.schedule.actions[index];
-        let results = self.results_of(step, action)?;
-        for (slot, result) in step.outputs.clone().zip(&results) {
-            let dims = Dims::from_slice(result.dims());
-            placements.push(match action {
-                Action::Plan | Action::Skip => Placement::Known(result.clone()),
-                _ if step.choice.kernel.allocates_results() => Placement::Known(result.clone()),
-                _ if step.op.is_view() => Placement::View(dims),
-                _ if !self.schedule.is_private[slot] => Placement::Owned(dims),
-                _ => Placement::Arena(self.place(index, step, slot, result)?, dims),
-            });
-        }
-        for slot in step.reads().map(|(slot, _)| slot).chain(step.outputs.clone()) {
-            let owner = self.schedule.owners[slot];
-            if self.schedule.last_use[owner] == index
-                && let Some((lane, (offset, bytes))) = self.blocks.remove(&owner)
-            {
-                self.offsets[lane].release(offset, bytes);
+        for dead in &self.schedule.lifetimes.dead_after[index] {
+            if let Some(block) = self.blocks.remove(dead) {
+                self.offsets[block.queue].release(block.bytes);
             }
         }
-        self.results.extend(results);
+
+        let bytes = self.offsets[step.queue].high_water();
+        if bytes > self.plan.arenas[step.queue].bytes {
+            self.plan.arenas[step.queue] = ArenaSize { bytes, fullest_step: index };
+        }
         Ok(())
     }
 
-    fn results_of(&self, step: &Step, action: Action) -> Result<phi::ops::PerResult<DenseTensor>> {
-        let inputs: SmallVec<[_; 8]> = step.inputs.iter().map(|input| self.tensor(input)).collect();
-        if action == Action::Plan {
+    fn results_of(&self, index: usize, step: &Step) -> Result<PerResult<DenseTensor>> {
+        let inputs: SmallVec<[_; 8]> =
+            step.inputs.iter().map(|input| self.plan.operand(input, self.earlier)).collect();
+        if self.schedule.actions[index] == Action::Plan {
             return step.op.evaluate(&inputs);
         }
         if step.op.decides_shapes() {
-            return step
-                .outputs
-                .clone()
-                .map(|slot| DenseTensor::shape_only(self.program.dtypes[slot], &[]))
-                .collect();
+            // The kernel replaces these placeholders, and the next stage is planned from what it gives.
+            let dtypes = &self.program.dtypes[step.outputs.clone()];
+            return dtypes.iter().map(|&dtype| DenseTensor::shape_only(dtype, &[])).collect();
         }
-        let fact = |(operand, input): (usize, &&DenseTensor)| match step.op.role(operand) {
-            Role::Attribute => Fact::from((*input).clone()),
-            Role::Data | Role::Shape => Fact::sized(input.dtype(), input.dims()),
-        };
-        let facts: SmallVec<[_; 4]> = inputs.iter().enumerate().map(fact).collect();
-        let hollow = |fact: Fact| {
-            let dims = fact.dims().ok_or_else(|| error!(Fatal, "the shape rule left {fact} open"))?;
-            DenseTensor::shape_only(fact.dtype, &dims)
-        };
-        step.op.infer(&facts.iter().collect::<SmallVec<[_; 4]>>())?.into_iter().map(hollow).collect()
+
+        let mut facts = SmallVec::<[Fact; 4]>::new();
+        for (operand, &input) in inputs.iter().enumerate() {
+            facts.push(match step.op.role(operand) {
+                Role::Attribute => Fact::from(input.clone()),
+                Role::Data | Role::Shape => Fact::sized(input.dtype(), input.dims()),
+            });
+        }
+        let facts: SmallVec<[_; 4]> = facts.iter().collect();
+        step.op.infer(&facts)?.iter().map(tensor_without_data).collect()
     }
 
-    /// Finds a result its offset: over an operand that dies here if the kernel allows, or else a free one.
-    fn place(&mut self, index: usize, step: &Step, slot: Slot, result: &DenseTensor) -> Result<usize> {
-        let owners = &self.schedule.owners;
-        let may_overwrite = |owner: &Slot| {
-            let mut readers = step
-                .inputs
-                .iter()
-                .enumerate()
-                .filter(|(_, input)| input.slot().map(|s| owners[s]) == Some(*owner));
-            self.schedule.last_use[*owner] == index
-                && self.blocks.contains_key(owner)
-                && readers.all(|(operand, input)| {
-                    let input = self.tensor(input);
-                    step.choice.kernel.may_overwrite(operand)
-                        && (input.dtype(), input.dims()) == (result.dtype(), result.dims())
-                })
+    fn choose_storage(
+        &mut self,
+        index: usize,
+        step: &Step,
+        slot: Slot,
+        result: &DenseTensor,
+    ) -> Result<Storage> {
+        let is_settled = matches!(self.schedule.actions[index], Action::Plan | Action::Skip);
+        if is_settled || step.selected.kernel.allocates_results() {
+            return Ok(Storage::Planned);
+        }
+        if step.op.is_view() {
+            return Ok(Storage::View);
+        }
+        if !self.schedule.lifetimes.is_private[slot] {
+            return Ok(Storage::Owned);
+        }
+
+        let overwrites = self.overwritable_owner(index, step, result);
+        let block = match overwrites.and_then(|owner| self.blocks.remove(&owner)) {
+            Some(block) => block,
+            None => {
+                ArenaBlock { queue: step.queue, bytes: self.offsets[step.queue].reserve(result.byte_len())? }
+            }
         };
-        let overwritten = step.reads().map(|(slot, _)| owners[slot]).find(may_overwrite);
-        let block = match overwritten.and_then(|owner| self.blocks.remove(&owner)) {
-            Some((_, block)) => block,
-            None => self.offsets[step.lane].reserve(byte_size(result.dtype(), result.dims())?)?,
-        };
-        self.blocks.insert(slot, (step.lane, block));
-        Ok(block.0)
+        let offset = block.bytes.start;
+        self.blocks.insert(slot, block);
+        Ok(Storage::Arena { offset, overwrites })
     }
+
+    /// An owner in the arena that dies at this step, and whose memory the kernel lets the result take over.
+    fn overwritable_owner(&self, index: usize, step: &Step, result: &DenseTensor) -> Option<Slot> {
+        let lifetimes = &self.schedule.lifetimes;
+        let allows = |operand: usize| {
+            let input = self.plan.operand(&step.inputs[operand], self.earlier);
+            step.selected.kernel.may_overwrite(operand)
+                && input.dtype() == result.dtype()
+                && input.dims() == result.dims()
+        };
+        for candidate in step.reads().filter(|read| allows(read.operand)) {
+            let owner = lifetimes.owners[candidate.slot];
+            let dies_here = lifetimes.last_use[owner] == index && self.blocks.contains_key(&owner);
+            // The same memory may be several operands, and each of them has to allow it.
+            let mut readers = step.reads().filter(|read| lifetimes.owners[read.slot] == owner);
+            if dies_here && readers.all(|read| allows(read.operand)) {
+                return Some(owner);
+            }
+        }
+        None
+    }
+}
+
+fn tensor_without_data(fact: &Fact) -> Result<DenseTensor> {
+    let Some(dims) = fact.dims() else { bail!(Fatal, "the shape rule left {fact} open") };
+    DenseTensor::shape_only(fact.dtype, &dims)
 }

@@ -1,87 +1,155 @@
-//! What one running call has to itself, and hands on to the next.
+//! What one running call has to itself, and hands on to the next: streams, arenas, scratch and specialised stages.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use phi::device::{Event, Stream};
 use phi::memory::{Allocation, Allocator};
-use phi::{Context, DenseTensor, DeviceContext, Result, bail};
+use phi::shape::Dims;
+use phi::{Context, DeviceContext, Result, bail};
 
-use super::Executor;
-use super::plan::{Key, Plan};
+use super::plan::{Plan, PlanKey};
+use super::specialise::SpecialisedStage;
+use crate::lower::{HOST, LoweredProgram, Queue};
 
-/// Planning is quick, so this only spares small models its cost at shapes that recur.
-const CACHED_PLANS: usize = 8;
+/// How many sets of extents each stage stays specialised to. Doing it again is quick, but small models notice.
+const CACHED_STAGES: usize = 8;
 
 pub(super) struct Workspace {
-    pub lanes: Vec<LaneState>,
-    /// By the step after which each is recorded.
-    pub events: HashMap<usize, Event>,
-    /// For each stage, the most recently made first.
-    plans: Vec<VecDeque<(Key, Arc<Plan>)>>,
+    /// For each queue, its threads and scratch, or its stream.
+    pub contexts: Vec<DeviceContext>,
+    /// For each queue, the source of the tensors outside its arena.
+    pub allocators: Vec<Arc<dyn Allocator>>,
+    /// For each queue, its arena. That only grows and is never cleared, since touching fresh pages costs more than
+    /// most kernels do.
+    pub arenas: Vec<Option<Arc<Allocation>>>,
+    /// The extents of its last call's inputs, where the executor needs to know them.
+    pub last_extents: Vec<Dims>,
+    /// The events, by the step after which each is recorded.
+    events: HashMap<usize, Event>,
+    /// For each stage, what it has been specialised to, with the newest first.
+    cache: Vec<VecDeque<CachedStage>>,
 }
 
-pub(super) struct LaneState {
-    pub context: DeviceContext,
-    /// For tensors outside the arena.
-    pub allocator: Arc<dyn Allocator>,
-    /// It only grows, and is never cleared: touching fresh pages costs more than most kernels.
-    pub arena: Option<Arc<Allocation>>,
+struct CachedStage {
+    key: PlanKey,
+    stage: Arc<SpecialisedStage>,
 }
 
 impl Workspace {
-    pub fn new(executor: &Executor) -> Result<Self> {
-        let (host, allocator) =
-            (DeviceContext::host(executor.context.cpu().with_own_scratch()), executor.recycler.clone());
-        let mut lanes = vec![LaneState { context: host, allocator, arena: None }];
-        for stream in &executor.program.streams {
-            let Some(device) = executor.context.device() else {
+    /// A workspace at the place of `context`, whose host tensors outside the arena come from `host_allocator`.
+    pub fn new(
+        program: &LoweredProgram,
+        stage_count: usize,
+        context: &DeviceContext,
+        host_allocator: Arc<dyn Allocator>,
+    ) -> Result<Self> {
+        let mut contexts = vec![DeviceContext::host(context.cpu().with_own_scratch())];
+        let mut allocators = vec![host_allocator];
+        for stream in &program.streams {
+            let Some(device) = context.device() else {
                 bail!(Fatal, "the program has streams but no device")
             };
-            let context = executor.context.clone().with_stream(Stream::new(device, stream.priority)?);
-            lanes.push(LaneState { allocator: context.allocator(), context, arena: None });
+            contexts.push(context.clone().with_stream(Stream::new(device, stream.priority)?));
+            allocators.push(context.allocator());
         }
         Ok(Self {
-            lanes,
+            contexts,
+            allocators,
+            arenas: vec![None; program.queue_count()],
+            last_extents: Vec::new(),
             events: HashMap::new(),
-            plans: vec![VecDeque::new(); executor.schedule.stages.len()],
+            cache: std::iter::repeat_with(VecDeque::new).take(stage_count).collect(),
         })
     }
 
-    /// The plan of a stage for the slots before it, with arenas that are large enough.
-    pub fn prepare(&mut self, executor: &Executor, stage: usize, slots: &[DenseTensor]) -> Result<Arc<Plan>> {
-        let (plans, stage) = (&mut self.plans[stage], &executor.schedule.stages[stage]);
-        let key = Key::new(stage, slots)?;
-        let plan = match plans.iter().find(|(known, _)| *known == key) {
-            Some((_, plan)) => plan.clone(),
-            None => {
-                let plan = Arc::new(Plan::new(&executor.program, &executor.schedule, stage, slots)?);
-                plans.truncate(CACHED_PLANS - 1);
-                plans.push_front((key, plan.clone()));
-                plan
-            }
-        };
-        for (lane, &(bytes, fullest)) in self.lanes.iter_mut().zip(&plan.arenas) {
-            if lane.arena.as_ref().map_or(0, |arena| arena.size()) < bytes {
-                // An earlier stage may still be at work in the old one.
-                lane.arena
-                    .take()
-                    .zip(lane.context.stream())
-                    .into_iter()
-                    .for_each(|(old, stream)| old.record_stream(stream));
-                let blame = || format!("in {}, where the call needs most", executor.steps()[fullest].origin);
-                lane.arena = Some(Arc::new(lane.context.allocator().allocate(bytes).context(blame)?));
-            }
+    /// Has the host's kernels use this many threads. If that is a change, they are specialised again.
+    pub fn set_threads(&mut self, threads: usize) {
+        let host = &self.contexts[HOST];
+        if host.cpu().threads() == threads {
+            return;
         }
-        Ok(plan)
+        let cpu = host.clone().with_threads(threads).cpu().with_own_scratch();
+        self.contexts[HOST] = DeviceContext::host(cpu);
+        for cached in &mut self.cache {
+            cached.clear();
+        }
     }
 
-    /// Waits for every stream, even after one has failed.
+    pub fn stream(&self, queue: Queue) -> Option<&Stream> {
+        self.contexts[queue].stream()
+    }
+
+    pub fn cached_stage(&self, index: usize, key: &PlanKey) -> Option<Arc<SpecialisedStage>> {
+        let cached = self.cache[index].iter().find(|cached| cached.key == *key)?;
+        Some(cached.stage.clone())
+    }
+
+    pub fn cache_stage(&mut self, index: usize, key: PlanKey, stage: Arc<SpecialisedStage>) {
+        self.cache[index].truncate(CACHED_STAGES - 1);
+        self.cache[index].push_front(CachedStage { key, stage });
+    }
+
+    /// Replaces the arenas that are too small for a plan.
+    pub fn grow_arenas(&mut self, program: &LoweredProgram, plan: &Plan) -> Result<()> {
+        for (queue, needed) in plan.arenas.iter().enumerate() {
+            if self.arenas[queue].as_ref().map_or(0, |arena| arena.size()) >= needed.bytes {
+                continue;
+            }
+            // The old arena goes first, to make room. An earlier stage may still be at work in it.
+            if let Some(old) = self.arenas[queue].take()
+                && let Some(stream) = self.stream(queue)
+            {
+                old.record_stream(stream);
+            }
+            let origin = &program.steps[needed.fullest_step].origin;
+            let arena = self.contexts[queue].allocator().allocate(needed.bytes);
+            let arena = arena.context(|| format!("in {origin}, where the call needs most"))?;
+            self.arenas[queue] = Some(Arc::new(arena));
+        }
+        Ok(())
+    }
+
+    /// Marks the point that a queue has reached with the event of a step. The host needs no events.
+    pub fn record_event(&mut self, queue: Queue, step: usize) -> Result<()> {
+        let Some(stream) = self.contexts[queue].stream() else { return Ok(()) };
+        match self.events.entry(step) {
+            Entry::Occupied(event) => event.get().record(stream)?,
+            Entry::Vacant(absent) => {
+                absent.insert(stream.record_event()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a queue wait for the events of these steps.
+    pub fn wait_for(&self, queue: Queue, steps: &[usize]) -> Result<()> {
+        for step in steps {
+            let event = &self.events[step];
+            match self.stream(queue) {
+                Some(stream) => stream.wait_event(event)?,
+                None => event.synchronize()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for every stream, even after one has failed, and reports the first failure.
     pub fn synchronize(&self) -> Result<()> {
-        self.lanes
-            .iter()
-            .filter_map(|lane| lane.context.stream())
-            .map(Stream::synchronize)
-            .fold(Ok(()), Result::and)
+        let mut outcome = Ok(());
+        for stream in self.contexts.iter().filter_map(DeviceContext::stream) {
+            outcome = outcome.and(stream.synchronize());
+        }
+        outcome
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // A call that panics has not waited, and its streams may still be reading memory that the caller has lent.
+        if std::thread::panicking() {
+            drop(self.synchronize());
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Loops and branches.
+//! The operator of loops and branches, which holds its blocks as graphs.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use phi::ops::{PerResult, Shapes};
 use phi::shape::{NoShape, Shape};
 use phi::{DType, DenseTensor, Fact, Op, Result, bail, enforce, enforce_eq};
 
-use super::Graph;
+use super::graph::Graph;
 
 /// An operator whose first operand is a condition, and which runs blocks.
 ///
@@ -26,18 +26,30 @@ impl Control {
     }
 
     /// For each result, the two tensors that it may be.
-    fn alternatives(&self) -> Result<Vec<[&Fact; 2]>> {
-        let (first, last) = (&self.blocks[0], &self.blocks[self.blocks.len() - 1]);
-        let (these, those) = match self.is_loop() {
-            true => (first.inputs.get(..last.outputs.len().wrapping_sub(1)), last.outputs.get(1..)),
-            false => (Some(&first.outputs[..]), Some(&last.outputs[..])),
-        };
-        let Some((these, those)) = these.zip(those).filter(|(these, those)| these.len() == those.len())
-        else {
+    fn alternatives(&self) -> Result<Vec<Alternatives<'_>>> {
+        let first_block = &self.blocks[0];
+        let last_block = &self.blocks[self.blocks.len() - 1];
+        // A loop gives its inputs if it never runs. Its first output is the condition, which is no result.
+        let firsts = if self.is_loop() { &first_block.inputs } else { &first_block.outputs };
+        let Some(seconds) = last_block.outputs.get(usize::from(self.is_loop())..) else {
             bail!(InvalidArgument, "a block yields the wrong number of values")
         };
-        Ok(these.iter().zip(those).map(|(this, that)| [&first[this.1].fact, &last[that.1].fact]).collect())
+        let counts_fit =
+            if self.is_loop() { firsts.len() >= seconds.len() } else { firsts.len() == seconds.len() };
+        enforce!(counts_fit, InvalidArgument, "a block yields the wrong number of values");
+
+        let pairs = firsts.iter().zip(seconds).map(|(first, second)| Alternatives {
+            first: &first_block[first.value].fact,
+            second: &last_block[second.value].fact,
+        });
+        Ok(pairs.collect())
     }
+}
+
+/// What a result may be: the outputs of the two branches, or a loop's variable before and after a step.
+struct Alternatives<'a> {
+    first: &'a Fact,
+    second: &'a Fact,
 }
 
 impl Op for Control {
@@ -46,21 +58,27 @@ impl Op for Control {
     }
 
     fn dtypes(&self, _: &[DType]) -> Result<PerResult<DType>> {
-        let dtype = |[this, that]: [&Fact; 2]| {
-            enforce_eq!(that.dtype, this.dtype, InvalidArgument, "a block yields the wrong type");
+        let mut dtypes = PerResult::new();
+        for Alternatives { first, second } in self.alternatives()? {
+            enforce_eq!(second.dtype, first.dtype, InvalidArgument, "a block yields the wrong type");
             // A block is compiled for the ranks of its inputs.
-            let is_stable = !self.is_loop() || this.rank().is_none() || this.rank() == that.rank();
-            enforce!(is_stable, InvalidArgument, "a loop turns {this} into {that}");
-            Ok(this.dtype)
-        };
-        self.alternatives()?.into_iter().map(dtype).collect()
+            let is_stable = !self.is_loop() || first.rank().is_none() || first.rank() == second.rank();
+            enforce!(is_stable, InvalidArgument, "a loop turns {first} into {second}");
+            dtypes.push(first.dtype);
+        }
+        Ok(dtypes)
     }
 
     fn shapes(&self, _: &[&Fact]) -> Shapes {
-        let rank = |[this, that]: [&Fact; 2]| {
-            this.rank().filter(|_| this.rank() == that.rank()).ok_or(NoShape::Unranked)
-        };
-        self.alternatives()?.into_iter().map(|pair| Ok(Shape::from_elem(None, rank(pair)?))).collect()
+        let mut shapes = PerResult::new();
+        for Alternatives { first, second } in self.alternatives()? {
+            let rank = first.ranked()?.len();
+            if second.rank() != Some(rank) {
+                return Err(NoShape::Unranked);
+            }
+            shapes.push(Shape::from_elem(None, rank));
+        }
+        Ok(shapes)
     }
 
     fn reference(&self, _: &[&DenseTensor], _: &mut [DenseTensor]) -> Result<()> {

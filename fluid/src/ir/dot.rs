@@ -1,10 +1,10 @@
-//! Drawing a graph.
+//! Drawing a graph with Graphviz.
 
 use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 use phi::Printable;
 
-use super::{Graph, PerValue, ValueId};
+use super::graph::{Graph, PerValue, ValueId};
 
 impl Graph {
     /// The data flow in Graphviz's language, without constants.
@@ -12,21 +12,25 @@ impl Graph {
         let mut drawing = DiGraph::<String, String>::new();
         let mut sources = PerValue::<Option<NodeIndex>>::default();
         let mut draw = |label: String, inputs: &[ValueId], outputs: &[ValueId]| {
-            let node = drawing.add_node(label);
+            let drawn = drawing.add_node(label);
             for &input in inputs {
                 if let Some(source) = sources[input] {
-                    drawing.add_edge(source, node, self[input].fact.to_string());
+                    drawing.add_edge(source, drawn, self[input].fact.to_string());
                 }
             }
-            outputs.iter().for_each(|&output| sources[output] = Some(node));
+            for &output in outputs {
+                sources[output] = Some(drawn);
+            }
         };
-        self.inputs
-            .iter()
-            .for_each(|(name, value)| draw(format!("input {}", Printable(name)), &[], &[*value]));
-        self.nodes().for_each(|node| draw(node.op.name().to_owned(), &node.inputs, &node.outputs));
-        self.outputs
-            .iter()
-            .for_each(|(name, value)| draw(format!("output {}", Printable(name)), &[*value], &[]));
+        for input in &self.inputs {
+            draw(format!("input {}", Printable(&input.name)), &[], &[input.value]);
+        }
+        for node in self.nodes() {
+            draw(node.op.name().to_owned(), &node.inputs, &node.outputs);
+        }
+        for output in &self.outputs {
+            draw(format!("output {}", Printable(&output.name)), &[output.value], &[]);
+        }
         Dot::new(&drawing).to_string()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use phi::{Backend, DType};
+use phi::{Backend, DType, registry};
 
 use super::Import;
 use crate::format::Format;
@@ -37,36 +37,58 @@ fn names(format: Format) -> BTreeSet<String> {
 
 fn section<'a>(title: &str, names: impl Iterator<Item = &'a String>) -> String {
     let mut by_letter = BTreeMap::<_, Vec<_>>::new();
-    names.for_each(|name| by_letter.entry(name.chars().next()).or_default().push(format!("`{name}`")));
+    for name in names {
+        by_letter.entry(name.chars().next()).or_default().push(format!("`{name}`"));
+    }
     let lines: Vec<_> = by_letter.values().map(|names| names.join(" ")).collect();
     format!("\n### {title}\n\n{}\n", lines.join("\n"))
 }
 
+/// The kernels of one operator, by the columns of the table.
+#[derive(Default)]
+struct Row {
+    cpu: BTreeSet<String>,
+    cuda: BTreeSet<String>,
+    universal: BTreeSet<String>,
+}
+
 fn kernel_rows() -> String {
-    let mut rows = BTreeMap::<_, [BTreeSet<String>; 3]>::new();
-    for phi::registry::CatalogueEntry { backend, op, name: kernel, dtypes } in phi::registry::catalogue() {
-        let column = match backend {
-            Backend::Cpu => 0,
-            Backend::Gpu | Backend::GpuDnn => 1,
-            Backend::Any => 2,
+    let mut rows = BTreeMap::<_, Row>::new();
+    for entry in registry::catalogue() {
+        let cell = match entry.backend {
+            Backend::Cpu => &mut rows.entry(entry.op).or_default().cpu,
+            Backend::Gpu | Backend::GpuDnn => &mut rows.entry(entry.op).or_default().cuda,
+            Backend::Any => &mut rows.entry(entry.op).or_default().universal,
+            // The other backends have only the test doubles of this crate, which is why those must stay on them.
             _ => continue,
         };
-        let types = match dtypes {
-            [DType::F32] => String::new(),
-            all if all == DType::ALL => " (any type)".into(),
-            some => format!(" ({})", Vec::from_iter(some.iter().map(DType::to_string)).join(", ")),
-        };
-        rows.entry(op).or_default()[column].insert(format!("{kernel}{types}"));
+        cell.insert(format!("{}{}", entry.name, describe_types(entry.dtypes)));
     }
-    let row = |(op, cells): (_, [BTreeSet<_>; 3])| {
-        format!("| {op} | {} |\n", cells.map(|cell| Vec::from_iter(cell).join(", ")).join(" | "))
-    };
-    rows.into_iter().map(row).collect()
+    let mut table = String::new();
+    for (op, Row { cpu, cuda, universal }) in rows {
+        table += &format!("| {op} | {} | {} | {} |\n", join(cpu), join(cuda), join(universal));
+    }
+    table
+}
+
+fn describe_types(dtypes: &[DType]) -> String {
+    if dtypes == [DType::F32] {
+        String::new()
+    } else if dtypes == DType::ALL {
+        " (any type)".into()
+    } else {
+        format!(" ({})", join(dtypes.iter().map(DType::to_string)))
+    }
+}
+
+fn join(items: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(items).join(", ")
 }
 
 #[test]
 fn the_page_of_operators_is_current() {
-    let (pir, legacy) = (names(Format::Pir), names(Format::Legacy));
+    let pir = names(Format::Pir);
+    let legacy = names(Format::Legacy);
     let page = [
         INTRODUCTION,
         &section("In both formats", pir.intersection(&legacy)),

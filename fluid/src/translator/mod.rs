@@ -75,7 +75,7 @@ pub(crate) fn translate(program: &Program, weights: &Weights, ends: &GraphIo) ->
             let op = Transfer { kind: TransferKind::ShadowOutput, to: Side::Accelerator };
             value = graph.append(Arc::new(op), &[value], Origin::named("shadow_output"))?[0];
         }
-        graph.outputs.push((name.clone(), value));
+        graph.add_output(name, value);
     }
     let updated =
         weights.iter().map(|weight| weight.0).filter(|&variable| scope.is_written(variable)).collect();

@@ -44,20 +44,20 @@ pub(super) struct Argument {
 
 impl Frame {
     pub fn output(&self, index: usize) -> &Fact {
-        &self.graph[self.graph.outputs[index].1].fact
+        &self.graph[self.graph.outputs[index].value].fact
     }
 
     pub fn cast_output(&mut self, index: usize, dtype: DType) -> Result<()> {
         if index < self.graph.outputs.len() && self.output(index).dtype != dtype {
-            let value = self.graph.outputs[index].1;
-            self.graph.outputs[index].1 =
+            let value = self.graph.outputs[index].value;
+            self.graph.outputs[index].value =
                 self.graph.append(Arc::new(Cast(dtype)), &[value], Origin::named("cast"))?[0];
         }
         Ok(())
     }
 
     pub fn reads_argument(&self, index: usize) -> bool {
-        self.graph.nodes().any(|node| node.inputs.contains(&self.graph.inputs[index].1))
+        self.graph.nodes().any(|node| node.inputs.contains(&self.graph.inputs[index].value))
     }
 
     /// An input for a value of the block around it. Extents are left open, as a loop may change them.
@@ -191,7 +191,7 @@ impl<'a> Scope<'a> {
         block.map_or(Ok(()), |block| self.translate_block(block))?;
         for &variable in yielded {
             let value = self.read_tensor(variable)?;
-            self.current.graph.outputs.push((self.program.variables[variable].name.clone(), value));
+            self.current.graph.add_output(&self.program.variables[variable].name, value);
         }
         Ok(std::mem::replace(&mut self.current, self.outer.pop().unwrap_or_default()))
     }

@@ -1,16 +1,14 @@
 //! Each rewrite of a larger pattern fires on it, and keeps the answers.
 
 use phi::ops::*;
-use phi::{DType, DenseTensor, Fact, Layout};
+use phi::{DType, DenseTensor, Layout};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
 
-use super::Traced;
-use crate::executor::Executor;
+use super::traced::Traced;
+use crate::compile::{PASSES, run_passes};
 use crate::ir::ValueId;
-use crate::lower::lower;
-use crate::passes::{PIPELINE, run};
 use crate::testing::target;
 
 const LAYOUT: Layout = Layout::Nchw;
@@ -20,17 +18,6 @@ fn window(stride: usize, pad: usize) -> Window {
 }
 
 impl Traced {
-    fn input(&mut self, dims: &[usize]) -> ValueId {
-        let name = format!("x{}", self.graph.inputs.len());
-        let input = self.graph.add_input(&name, Fact::new(DType::F32, dims.iter().map(|_| None)));
-        self.values[input] = Some(self.noise(dims, 0.0));
-        input
-    }
-
-    fn apply(&mut self, op: impl Op, inputs: &[ValueId]) -> ValueId {
-        self.push(op, inputs).unwrap()
-    }
-
     fn with_constant(&mut self, op: impl Op, x: ValueId, dims: &[usize]) -> ValueId {
         let constant = self.constant(dims, 0.0);
         self.apply(op, &[x, constant])
@@ -62,27 +49,30 @@ impl Traced {
         self.apply(Binary::Multiply, &[x, mean])
     }
 
-    fn enlarged(&mut self, x: ValueId, scale: usize) -> ValueId {
+    fn upsampled(&mut self, x: ValueId, scale: usize) -> ValueId {
         self.apply(Interpolate { layout: LAYOUT, ..UpsampleAdd { scale }.resizing() }, &[x])
     }
 
     fn reshaped(&mut self, x: ValueId, shape: &[i64]) -> ValueId {
-        let tensor = DenseTensor::from_slice(&[shape.len()], shape).unwrap();
-        let shape = self.graph.add_constant(tensor.clone());
-        self.values[shape] = Some(tensor);
+        let shape = self.given_constant(DenseTensor::from_slice(&[shape.len()], shape).unwrap());
         self.apply(Reshape, &[x, shape])
+    }
+
+    /// A fully connected layer over a sequence, split into heads, with the heads before the tokens.
+    fn projected(&mut self, x: ValueId, heads: usize, channels: usize) -> ValueId {
+        let width = self.tensor(x).dims()[2];
+        let product = self.with_constant(MatMul::default(), x, &[width, heads * channels]);
+        let projected = self.with_constant(Binary::Add, product, &[heads * channels]);
+        let split = self.reshaped(projected, &[0, 0, heads as i64, channels as i64]);
+        self.apply(Transpose(Attention::EXCHANGE.into()), &[split])
     }
 
     /// The optimised program has every word of `present` and none of `absent`, and still gives `y`.
     fn check(&self, y: ValueId, present: &[&str], absent: &[&str]) -> TestCaseResult {
-        let (mut graph, target) = (self.graph.clone(), target("cpu"));
-        graph.outputs.push(("y".into(), y));
-        run(&mut graph, PIPELINE, &target)?;
-        let listing = graph.to_string();
+        let listing = self.listing(&[y], "cpu")?;
         prop_assert!(present.iter().all(|word| listing.contains(word)), "{listing}");
         prop_assert!(!absent.iter().any(|word| listing.contains(word)), "{listing}");
-        let inputs = graph.inputs.iter().map(|&(_, input)| self.tensor(input).clone()).collect();
-        let got = Executor::new(lower(graph, &target)?, &target).run(inputs, &mut Default::default())?;
+        let got = self.run(&[y])?;
         prop_assert_eq!(got[0].dims(), self.tensor(y).dims());
         let mut pairs = got[0].data::<f32>()?.iter().zip(self.tensor(y).data::<f32>()?);
         prop_assert!(pairs.all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + b.abs())), "{listing}");
@@ -99,8 +89,11 @@ proptest! {
         let x = t.input(&[2, 3, height * scale, 2 * scale]);
         let wide = t.biased(x, 12, 1, 1);
         let wide = t.biased(wide, 8, 1, 1);
-        let (gated, level, small) = (t.gated(wide), t.biased(x, 8, 3, scale), t.biased(x, channels, 3, scale));
-        let (level, large) = (t.enlarged(level, scale), t.enlarged(small, scale));
+        let gated = t.gated(wide);
+        let level = t.biased(x, 8, 3, scale);
+        let small = t.biased(x, channels, 3, scale);
+        let level = t.upsampled(level, scale);
+        let large = t.upsampled(small, scale);
         let sum = t.apply(Binary::Add, &[gated, level]);
         let joined = t.apply(Concat { axis: 1 }, &if is_first { [large, sum] } else { [sum, large] });
         let y = t.biased(joined, 5, 3, 1);
@@ -116,7 +109,8 @@ proptest! {
         for scale in [2, 4] {
             let x = t.input(&[2, 3, height * scale, 2 * scale]);
             let lateral = t.convolve(x, Some(40), 1, 1);
-            let (lateral, above) = (if is_gated { t.gated(lateral) } else { lateral }, t.enlarged(sum, 2));
+            let lateral = if is_gated { t.gated(lateral) } else { lateral };
+            let above = t.upsampled(sum, 2);
             sum = t.apply(Binary::Add, &[lateral, above]);
         }
         let y = if has_bias { t.biased(sum, 5, 3, 1) } else { t.convolve(sum, Some(5), 3, 1) };
@@ -132,7 +126,8 @@ proptest! {
             x = t.convolve(x, outputs, size, stride);
             x = t.apply(Unary::HardSwish, &[x]);
         }
-        let (window, epilogue) = (window(2, 0), Epilogue::default());
+        let window = window(2, 0);
+        let epilogue = Epilogue::default();
         let op = Conv2dTranspose { window, output_padding: [0; 2], output_size: None, groups: 1, layout: LAYOUT, epilogue };
         let y = t.with_constant(op, x, &[6, 1, 2, 2]);
         t.check(y, &["conv2d_stack", "unsqueeze"], &["conv2d(", "conv2d_transpose("])?;
@@ -152,12 +147,9 @@ proptest! {
     fn attention([tokens, heads, channels] in [1..9_usize, 1..4, 1..9], scaling in 0..3, is_masked: bool, turns_keys: bool) {
         let t = &mut Traced::default();
         let x = t.input(&[2, tokens, 5]);
-        let [mut queries, mut keys, values] = [(); 3].map(|()| {
-            let product = t.with_constant(MatMul::default(), x, &[5, heads * channels]);
-            let projected = t.with_constant(Binary::Add, product, &[heads * channels]);
-            let split = t.reshaped(projected, &[0, 0, heads as i64, channels as i64]);
-            t.apply(Transpose(Attention::EXCHANGE.into()), &[split])
-        });
+        let mut queries = t.projected(x, heads, channels);
+        let mut keys = t.projected(x, heads, channels);
+        let values = t.projected(x, heads, channels);
         if scaling == 0 {
             queries = t.apply(Scale { scale: 0.7, bias: 0.0 }, &[queries]);
         }
@@ -184,8 +176,10 @@ proptest! {
 fn half_precision_products_are_widened() -> TestCaseResult {
     for dtype in [DType::F16, DType::BF16] {
         let t = &mut Traced::default();
-        let [x, weights] =
-            [t.input(&[3, 4]), t.constant(&[4, 2], 0.0)].map(|value| t.apply(Cast(dtype), &[value]));
+        let x = t.input(&[3, 4]);
+        let x = t.apply(Cast(dtype), &[x]);
+        let weights = t.constant(&[4, 2], 0.0);
+        let weights = t.apply(Cast(dtype), &[weights]);
         let product = t.apply(MatMul::default(), &[x, weights]);
         let y = t.apply(Cast(DType::F32), &[product]);
         t.check(y, &["float32[?, 2] = matmul"], &[])?;
@@ -202,4 +196,21 @@ fn a_long_chain_of_light_layers_is_cut_into_stacks() -> TestCaseResult {
         x = t.apply(Unary::Sigmoid, &[x]);
     }
     t.check(x, &["conv2d_stack"], &[])
+}
+
+#[test]
+fn integer_weights_survive_simplifying_and_then_absorb_what_follows() -> TestCaseResult {
+    let t = &mut Traced::default();
+    let x = t.input(&[3, 4]);
+    let steps = t.given_constant(DenseTensor::from_slice(&[4, 2], &[-127_i8, 5, 0, 64, 127, -3, 9, 1])?);
+    let scale = t.constant(&[2], 1.0);
+    let weights = t.apply(Dequantize { levels: 127.0 }, &[steps, scale]);
+    let product = t.apply(MatMul::default(), &[x, weights]);
+    let y = t.with_constant(Binary::Multiply, product, &[2]);
+
+    let mut graph = t.graph_giving(&[y]);
+    let simplifying = PASSES.iter().take_while(|pass| pass.name != "precision").count();
+    run_passes(&mut graph, &PASSES[..simplifying], &target("cpu"))?;
+    prop_assert!(graph.to_string().contains("dequantize(int8[4, 2]"), "{graph}");
+    t.check(y, &["matmul"], &["dequantize", "multiply", "int8"])
 }

@@ -174,8 +174,9 @@ fn legacy_loop(op: &mut SourceOp) -> Result<()> {
 fn yield_values(op: &mut SourceOp) -> Result<()> {
     enforce!(op.scope.is_nested(), InvalidArgument, "the main block cannot yield");
     for position in 0..op.operand_count() {
-        let output = (op.operand_name(position).unwrap_or_default(), op.input(position)?);
-        op.scope.graph_mut().outputs.push(output);
+        let name = op.operand_name(position).unwrap_or_default();
+        let value = op.input(position)?;
+        op.scope.graph_mut().add_output(&name, value);
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! Simulated quantisation. The statistics that these operators gather in training are left as they are.
+//! Imports of simulated quantisation. The statistics that these operators gather in training are left as they are.
 
-use phi::ops::{Binary, Quantize, Reduction};
+use phi::ops::{Dequantize, Quantize, Reduction};
 use phi::{DType, Result, bail, enforce, shape};
 
 use super::{Import, SourceOp};
@@ -8,19 +8,24 @@ use crate::ir::ValueId;
 
 const SLOTS: &[&str] = &["X", "InScale|Scale", "InAccum|Iter|ZeroPoint", "InState|InAccum", "InState"];
 const RESULTS: &[&str] = &["Out|Y", "OutScale"];
+/// These attributes matter only in training.
 const TRAINING: &[&str] = &["moving_rate", "window_size", "qmin"];
 
-/// Where the scale comes from.
+/// Where a quantiser gets its scale from.
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+enum ScaleSource {
+    /// It is an operand, which training has found.
     Stored,
+    /// It is the largest magnitude in the tensor.
     Tensor,
+    /// It is the largest magnitude in each channel.
     Channels,
 }
 
+/// The import of a `fake_quantize` operator: its names, its [`ScaleSource`], and whether it dequantises again.
 macro_rules! fake {
     ([$($name:literal),*], $source:ident, $restores:literal) => {
-        Import::new(|op| fake(op, Source::$source, $restores)).both(&[$($name),*], SLOTS).outputs(RESULTS).ignoring(TRAINING)
+        Import::new(|op| fake(op, ScaleSource::$source, $restores)).both(&[$($name),*], SLOTS).outputs(RESULTS).ignoring(TRAINING)
     };
 }
 
@@ -36,83 +41,133 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(observe)
         .both(&["moving_average_abs_max_scale"], &["X", "InAccum", "InState"])
         .ignoring(TRAINING),
-    Import::new(|op| linear(op, true)).both(&["quantize_linear"], SLOTS).outputs(RESULTS).ignoring(TRAINING),
-    Import::new(|op| linear(op, false))
-        .both(&["dequantize_linear"], SLOTS)
-        .outputs(RESULTS)
-        .ignoring(TRAINING),
+    Import::new(quantize_linear).both(&["quantize_linear"], SLOTS).outputs(RESULTS).ignoring(TRAINING),
+    Import::new(dequantize_linear).both(&["dequantize_linear"], SLOTS).outputs(RESULTS).ignoring(TRAINING),
 ];
 
+/// The number of steps above zero that a signed integer of this many bits has.
 fn levels(bits: f64) -> f64 {
     (bits - 1.0).exp2() - 1.0
 }
 
-fn fake(op: &mut SourceOp, source: Source, restores: bool) -> Result<()> {
-    let (x, bits) = (op.input(0)?, op.attr_or("bit_length", 8.0)?);
-    let scale = if source == Source::Stored {
-        enforce!(op.attr_or("is_test", false)?, Unimplemented, "the quantiser is in training mode");
-        op.input(1).and_then(|scale| op.reshape(scale, &[]))?
-    } else {
-        let kept = (source == Source::Channels).then(|| op.attr_or("quant_axis", 0)).transpose()?;
-        let others: Vec<_> = (0..op.rank(x)? as i64).filter(|&axis| Some(axis) != kept).collect();
-        let magnitudes = op.abs(x)?;
-        if others.is_empty() { magnitudes } else { op.reduce(Reduction::Max, magnitudes, &others, true)? }
+fn fake(op: &mut SourceOp, source: ScaleSource, restores: bool) -> Result<()> {
+    let x = op.input(0)?;
+    let bits = op.attr_or("bit_length", 8.0)?;
+    let scale = match source {
+        ScaleSource::Stored => {
+            enforce!(op.attr_or("is_test", false)?, Unimplemented, "the quantiser is in training mode");
+            let stored = op.input(1)?;
+            op.reshape(stored, &[])?
+        }
+        ScaleSource::Tensor => largest_magnitude(op, x, None)?,
+        ScaleSource::Channels => {
+            let channel_axis = op.attr_or("quant_axis", 0)?;
+            largest_magnitude(op, x, Some(channel_axis))?
+        }
     };
     op.skip_operand(4);
     let ties_to_even = op.attr_or("round_type", 1_i64)? == 0;
     op.emit(Quantize { levels: levels(bits) as f32, ties_to_even, restores }, &[x, scale])?;
-    if source == Source::Stored && op.output_variables(1).iter().all(|&variable| op.scope.is_bound(variable))
-    {
-        return Ok(());
+
+    // A stored scale is often its own output variable, and must then keep its value.
+    let is_bound = op.output_variables(1).iter().all(|&variable| op.scope.is_bound(variable));
+    if source != ScaleSource::Stored || !is_bound {
+        let scale = op.flat(scale)?;
+        op.bind_transient(1, scale);
     }
-    op.flat(scale).map(|scale| op.bind_transient(1, scale))
+    Ok(())
 }
 
+/// The largest magnitude over all axes but the one that is kept, in a shape that broadcasts with `x`.
+fn largest_magnitude(op: &mut SourceOp, x: ValueId, kept_axis: Option<i64>) -> Result<ValueId> {
+    let axes: Vec<_> = (0..op.rank(x)? as i64).filter(|&axis| Some(axis) != kept_axis).collect();
+    let magnitudes = op.abs(x)?;
+    if axes.is_empty() { Ok(magnitudes) } else { op.reduce(Reduction::Max, magnitudes, &axes, true) }
+}
+
+/// An observer only gathers statistics, so it passes its operand on.
 fn observe(op: &mut SourceOp) -> Result<()> {
     op.skip_operand(2);
-    op.input(0).and_then(|x| op.bind_wanted(0, |_| Ok(x)))
-}
-
-fn restore(op: &mut SourceOp, steps: ValueId, scale: ValueId, levels: f64) -> Result<()> {
-    let scaled = op.cast(steps, op.dtype(scale)).and_then(|steps| op.mul(steps, scale))?;
-    op.with_number(Binary::Divide, scaled, levels).and_then(|y| op.give(y))
+    let x = op.input(0)?;
+    op.bind_wanted(0, |_| Ok(x))
 }
 
 fn dequantize(op: &mut SourceOp) -> Result<()> {
-    let ([x, scale], levels) = (op.inputs()?, op.attr("max_range")?);
-    op.reshape(scale, &[]).and_then(|scale| restore(op, x, scale, levels))
+    let [x, scale] = op.inputs()?;
+    let levels = op.attr("max_range")?;
+    let scale = op.reshape(scale, &[])?;
+    op.emit(Dequantize { levels }, &[x, scale])
 }
 
 /// With one scale `x` is a weight. With two it is a product, and the second is that of its input.
 fn dequantize_channels(op: &mut SourceOp) -> Result<()> {
-    let (x, scales, bits) = (op.input(0)?, op.list(1)?, op.attr_or("quant_bits", vec![8.0])?);
-    let (rank, axis, columns) =
-        (op.rank(x)?, op.attr_or("quant_axis", 0_usize)?, op.attr_or("x_num_col_dims", 1_usize)?);
+    let x = op.input(0)?;
+    let scales = op.list(1)?;
+    let bits = op.attr_or("quant_bits", vec![8.0])?;
+    let rank = op.rank(x)?;
+    let weight_axis = op.attr_or("quant_axis", 0_usize)?;
+    let product_axis = op.attr_or("x_num_col_dims", 1_usize)?;
     let scale = match scales[..] {
-        [own] => op.along(own, axis, rank)?,
-        [own, input] => op.along(own, columns, rank).and_then(|own| op.mul(own, input))?,
+        [weight_scales] => op.along(weight_scales, weight_axis, rank)?,
+        [weight_scales, input_scale] => {
+            let by_channel = op.along(weight_scales, product_axis, rank)?;
+            op.mul(by_channel, input_scale)?
+        }
         _ => bail!(InvalidArgument, "there are {} scales, not 1 or 2", scales.len()),
     };
-    restore(op, x, scale, bits.into_iter().take(scales.len()).map(levels).product())
+    let levels = bits.into_iter().take(scales.len()).map(levels).product();
+    op.emit(Dequantize { levels }, &[x, scale])
 }
 
-/// Paddle's kernels do not read the zero point.
-fn linear(op: &mut SourceOp, quantizes: bool) -> Result<()> {
-    let ([x, scale], bits, axis) =
-        (op.inputs()?, op.attr_or("bit_length", 8.0)?, op.attr_or("quant_axis", 0)?);
-    let (levels, ties_to_even) = (op.attr_or("qmax", levels(bits))?, op.attr_or("round_type", 0_i64)? == 0);
-    op.skip_operand(4);
-    if op.attr_or("only_observer", false)? {
-        return op.give(x);
-    }
-    let scale = op.cast(scale, DType::F32)?;
-    let scale = match axis {
-        ..0 => op.flat(scale).and_then(|scale| op.item(scale, 0, 0))?,
-        _ => op.rank(x).and_then(|rank| op.along(scale, shape::axis(axis, rank)?, rank))?,
-    };
-    if !quantizes {
-        return restore(op, x, scale, levels);
-    }
+fn quantize_linear(op: &mut SourceOp) -> Result<()> {
+    let Some(linear) = Linear::read(op)? else { return observe_linear(op) };
     enforce!(op.attr_or("is_test", true)?, Unimplemented, "the quantiser is in training mode");
-    op.emit(Quantize { levels: levels as f32, ties_to_even, restores: false }, &[x, scale])
+    let quantize =
+        Quantize { levels: linear.levels as f32, ties_to_even: linear.ties_to_even, restores: false };
+    op.emit(quantize, &[linear.x, linear.scale])
+}
+
+fn dequantize_linear(op: &mut SourceOp) -> Result<()> {
+    let Some(linear) = Linear::read(op)? else { return observe_linear(op) };
+    op.emit(Dequantize { levels: linear.levels }, &[linear.x, linear.scale])
+}
+
+fn observe_linear(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    op.give(x)
+}
+
+/// What `quantize_linear` and `dequantize_linear` both take. Paddle's kernels do not read the zero point.
+struct Linear {
+    x: ValueId,
+    /// The scale, in a shape that broadcasts with `x`.
+    scale: ValueId,
+    levels: f64,
+    ties_to_even: bool,
+}
+
+impl Linear {
+    /// Reads the operands and attributes. It gives nothing for an operator that only observes.
+    fn read(op: &mut SourceOp) -> Result<Option<Self>> {
+        let [x, scale] = op.inputs()?;
+        let bits = op.attr_or("bit_length", 8.0)?;
+        let axis = op.attr_or("quant_axis", 0)?;
+        let levels = op.attr_or("qmax", levels(bits))?;
+        let ties_to_even = op.attr_or("round_type", 0_i64)? == 0;
+        op.skip_operand(4);
+        if op.attr_or("only_observer", false)? {
+            return Ok(None);
+        }
+
+        let scales = op.cast(scale, DType::F32)?;
+        // A negative axis means one scale for the whole tensor.
+        let scale = if axis < 0 {
+            let scales = op.flat(scales)?;
+            op.item(scales, 0, 0)?
+        } else {
+            let rank = op.rank(x)?;
+            op.along(scales, shape::axis(axis, rank)?, rank)?
+        };
+        Ok(Some(Self { x, scale, levels, ties_to_even }))
+    }
 }

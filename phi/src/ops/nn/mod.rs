@@ -22,7 +22,7 @@ pub use interpolate::{Interpolate, Sampling};
 pub use matmul::MatMul;
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
 pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
-pub use quantize::Quantize;
+pub use quantize::{Dequantize, Quantize};
 pub use resample::{Filter, Resample};
 pub(crate) use window::WindowAxis;
 pub use window::{Padding, Window};

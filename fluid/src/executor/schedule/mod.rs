@@ -1,0 +1,34 @@
+//! The schedule phase: what every call of a program has in common, whatever its extents.
+//!
+//! Each analysis has a file, and builds on those before it: the actions, the stages, the lifetimes, and the waits.
+
+mod actions;
+mod lifetimes;
+mod stages;
+mod waits;
+
+pub(super) use actions::Action;
+use lifetimes::Lifetimes;
+pub(super) use stages::Stage;
+use waits::Waits;
+
+use crate::lower::LoweredProgram;
+
+/// When each step runs, and how long each tensor lives.
+pub(crate) struct Schedule {
+    /// What a call does for each step.
+    pub(super) actions: Vec<Action>,
+    pub(super) stages: Vec<Stage>,
+    pub(super) lifetimes: Lifetimes,
+    pub(super) waits: Waits,
+}
+
+impl Schedule {
+    pub fn new(program: &LoweredProgram) -> Self {
+        let actions = actions::choose_actions(program);
+        let stages = stages::divide_into_stages(program, &actions);
+        let lifetimes = Lifetimes::new(program, &actions, &stages);
+        let waits = Waits::new(program, &actions, &stages, &lifetimes);
+        Self { actions, stages, lifetimes, waits }
+    }
+}

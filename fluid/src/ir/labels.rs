@@ -1,0 +1,71 @@
+//! What a node carries beside its operator: where it comes from, and where and how it is to run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use phi::Precision;
+use phi::device::Priority;
+use phi::ops::Side;
+
+/// The operator in the user's file that a node comes from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin {
+    pub name: Arc<str>,
+    /// The index of the operator and of its block, unless the file does not have it as an operator.
+    pub position: Option<(usize, usize)>,
+    /// The stream that the program asks for.
+    pub stream: Option<StreamName>,
+}
+
+impl Origin {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        if let Some((index, block)) = self.position {
+            write!(f, " (op {index} of block {block})")?;
+        }
+        Ok(())
+    }
+}
+
+/// One of the streams that a call has on its accelerator.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StreamName {
+    pub name: Arc<str>,
+    pub priority: Priority,
+}
+
+/// The decisions of the assign phase about a node.
+///
+/// This is only a label. It holds no kernel, so passes may still rewrite the node, and their nodes inherit it.
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub side: Side,
+    /// The lowest precision that its kernel may compute in.
+    pub precision: Precision,
+    /// Why the node is on the host although the model has an accelerator.
+    pub fallback: Option<Arc<str>>,
+}
+
+impl Assignment {
+    pub fn is_on_accelerator(&self) -> bool {
+        self.side == Side::Accelerator
+    }
+
+    /// Moves the node to the host, for a reason that `inspect` shows.
+    pub fn fall_back(&mut self, reason: &str) {
+        self.side = Side::Host;
+        self.fallback = Some(reason.into());
+    }
+}
+
+impl Default for Assignment {
+    fn default() -> Self {
+        Self { side: Side::Host, precision: Precision::Exact, fallback: None }
+    }
+}

@@ -1,0 +1,7 @@
+//! The assign phase: it labels each node with a precision and a side, and prepares no kernel.
+
+mod device;
+mod precision;
+
+pub(crate) use device::{assign_devices, check_fallbacks};
+pub(crate) use precision::assign_precisions;

@@ -1,0 +1,127 @@
+//! A convolution or a matrix product by constant weights, as the rules that extend one see it.
+
+use phi::kernel::{Decline, require};
+use phi::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul};
+use phi::shape::Shape;
+use phi::{DenseTensor, Result};
+
+use super::rewriter::{Outcome, Rewriter};
+use crate::ir::{Node, ValueId};
+
+/// A product, taken apart. A rule changes the public fields, and then [rebuilds](Self::rebuild) it.
+pub(super) struct GemmLike {
+    node: Node,
+    /// Which weights belong to which channel of the result.
+    runs: ChannelRuns,
+    channel_axis: usize,
+    /// The shape of the result.
+    pub shape: Shape,
+    pub channels: usize,
+    pub weights: ValueId,
+    pub bias: Option<ValueId>,
+    pub residual: Option<ValueId>,
+    /// Its flags for the bias and the residual are set from the two fields above when it is rebuilt.
+    pub epilogue: Epilogue,
+}
+
+impl GemmLike {
+    /// The product that gives `value`, if the visited node is its only user.
+    pub fn behind(graph: &Rewriter, value: ValueId) -> Result<Self, Decline> {
+        let node = graph.source_node(value)?;
+        let epilogue = node.op.epilogue().ok_or("the operand is not a product")?;
+        graph.require_sole_use(value)?;
+        graph.require_regrouping(value)?;
+
+        let weights = graph.constant(node.inputs[1]).ok_or("the weights are computed")?;
+        require(weights.numel() > 0, "the weights are empty")?;
+        let runs = channel_runs(&*node.op, weights.dims()).ok_or("the weights are not by channel")?;
+        let shape = graph[value].fact.shape.clone().ok_or("the rank is not known")?;
+        let channel_axis = match node.op.layout() {
+            Some(layout) => layout.channel_axis(4),
+            None => shape.len() - 1,
+        };
+        Ok(Self {
+            runs,
+            channel_axis,
+            channels: shape[channel_axis].ok_or("the channels are not known")?,
+            shape,
+            weights: node.inputs[1],
+            bias: epilogue.bias_in(&node.inputs),
+            residual: epilogue.residual_in(&node.inputs),
+            epilogue,
+            node: node.clone(),
+        })
+    }
+
+    /// The value for each channel, of a constant that broadcasts with the result and varies along no other axis.
+    pub fn per_channel(&self, constant: &DenseTensor) -> Result<Vec<f32>, Decline> {
+        let first_axis =
+            self.shape.len().checked_sub(constant.dims().len()).ok_or("the constant adds axes")?;
+        for (axis, &extent) in (first_axis..).zip(constant.dims()) {
+            let is_by_channel = axis == self.channel_axis && extent == self.channels;
+            require(extent == 1 || is_by_channel, "the constant varies along another axis")?;
+        }
+        Ok(constant.data()?.iter().copied().cycle().take(self.channels).collect())
+    }
+
+    /// Changes the weights so that each channel of the result is multiplied by its factor.
+    pub fn scale_weights(&self, weights: &mut DenseTensor, factors: &[f32]) -> Result<()> {
+        let ChannelRuns { groups, run_len } = self.runs;
+        let group_len = weights.numel() / groups;
+        let weight_groups = weights.data_mut::<f32>()?.chunks_mut(group_len);
+        for (group, factors) in weight_groups.zip(factors.chunks(self.channels / groups)) {
+            if run_len == 1 {
+                scale_columns(group, factors);
+            } else {
+                scale_runs(group, run_len, factors);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the product as its fields now describe it.
+    pub fn rebuild(self, graph: &mut Rewriter) -> Outcome {
+        let epilogue =
+            Epilogue { bias: self.bias.is_some(), residual: self.residual.is_some(), ..self.epilogue };
+        let op = self.node.op.with_epilogue(epilogue).ok_or("it takes no other epilogue")?;
+        let mut inputs = vec![self.node.inputs[0], self.weights];
+        inputs.extend(self.bias);
+        inputs.extend(self.residual);
+        graph.push_as(&self.node, op, &inputs)
+    }
+}
+
+/// Multiplies runs of weights by each factor in turn.
+fn scale_runs(weights: &mut [f32], run_len: usize, factors: &[f32]) {
+    for (run, factor) in weights.chunks_mut(run_len).zip(factors.iter().cycle()) {
+        for weight in run {
+            *weight *= factor;
+        }
+    }
+}
+
+/// Does what [`scale_runs`] would for runs of one weight, in a loop that the compiler vectorises.
+fn scale_columns(weights: &mut [f32], factors: &[f32]) {
+    for row in weights.chunks_mut(factors.len()) {
+        for (weight, factor) in row.iter_mut().zip(factors) {
+            *weight *= factor;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ChannelRuns {
+    groups: usize,
+    run_len: usize,
+}
+
+fn channel_runs(op: &dyn phi::Op, dims: &[usize]) -> Option<ChannelRuns> {
+    if op.downcast::<Conv2d>().is_some() {
+        return Some(ChannelRuns { groups: 1, run_len: dims[1..].iter().product() });
+    }
+    if let Some(op) = op.downcast::<Conv2dTranspose>() {
+        return Some(ChannelRuns { groups: op.groups, run_len: dims[2] * dims[3] });
+    }
+    let op = op.downcast::<MatMul>().filter(|op| dims.len() == 2 && !op.transpose[0])?;
+    Some(ChannelRuns { groups: 1, run_len: if op.transpose[1] { dims[1] } else { 1 } })
+}

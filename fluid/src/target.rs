@@ -1,0 +1,126 @@
+//! What a program is compiled for, and what that can do.
+//!
+//! Passes ask here instead of naming a device or an element type. The answers come from the registry of kernels, so
+//! a backend gets a rewrite by registering a kernel for its result.
+
+use phi::kernel::PrepareContext;
+use phi::ops::Side;
+use phi::registry::{self, KernelInfo};
+use phi::{DType, DeviceContext, Fact, Layout, Op, Place, Precision, Result};
+
+use crate::ir::{Assignment, Node};
+
+/// A place, and the options that bear on compiling for it.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// The model's place, which may be the host.
+    pub context: DeviceContext,
+    /// The host, which takes whatever an accelerator does not.
+    host: DeviceContext,
+    pub precision: Precision,
+    pub optimize: bool,
+    pub allows_fallback: bool,
+    /// The names of operators that are kept off the accelerator.
+    pub black_list: Vec<String>,
+    /// Whether the graph is the body of a loop or a branch.
+    pub is_block: bool,
+}
+
+/// The accelerator's answer to whether it can run a node.
+pub(crate) enum Support {
+    Kernel(KernelInfo),
+    /// It cannot, for this reason, which users see.
+    Missing(String),
+}
+
+impl Support {
+    pub fn is_found(&self) -> bool {
+        matches!(self, Self::Kernel(_))
+    }
+}
+
+impl Target {
+    /// A place with the default options.
+    pub fn new(context: DeviceContext) -> Self {
+        Self {
+            host: DeviceContext::host(context.cpu().clone()),
+            context,
+            precision: Precision::Exact,
+            optimize: true,
+            allows_fallback: true,
+            black_list: Vec::new(),
+            is_block: false,
+        }
+    }
+
+    /// The same target, for the body of a loop or a branch.
+    pub fn for_block(&self) -> Self {
+        Self { is_block: true, ..self.clone() }
+    }
+
+    pub fn has_accelerator(&self) -> bool {
+        self.context.place().is_accelerator()
+    }
+
+    pub fn context_of(&self, side: Side) -> &DeviceContext {
+        match side {
+            Side::Host => &self.host,
+            Side::Accelerator => &self.context,
+        }
+    }
+
+    pub fn place_of(&self, side: Side) -> &Place {
+        self.context_of(side).place()
+    }
+
+    /// Whether a node with this assignment could be the operator `T` on `dtype`, on more than a reference kernel.
+    pub fn has_kernel<T: Op>(&self, assignment: &Assignment, dtype: DType) -> bool {
+        registry::has_kernel::<T>(self.context_of(assignment.side), dtype, assignment.precision)
+    }
+
+    /// Whether the best kernel for an operator, under this assignment, takes its images channels-last.
+    pub fn prefers_channels_last(&self, op: &dyn Op, assignment: &Assignment, dtype: DType) -> bool {
+        let best = registry::best_kernel(op, self.context_of(assignment.side), dtype, assignment.precision);
+        best.is_some_and(|kernel| kernel.required_layout() == Some(Layout::Nhwc))
+    }
+
+    /// Whether the model's place has registered a kernel that computes an operator in `dtype`.
+    pub fn computes_in(&self, op: &dyn Op, dtype: DType) -> bool {
+        registry::best_kernel(op, &self.context, dtype, self.precision).is_some()
+    }
+
+    /// Whether a rewrite may regroup arithmetic in this type, and compute new constants in it.
+    ///
+    /// In `float32` that stays within the tolerance that models are compared at. Narrower types round too coarsely,
+    /// and whoever chose `float64` or integers expects every digit.
+    pub fn may_regroup(&self, dtype: DType) -> bool {
+        dtype == DType::F32
+    }
+
+    /// Whether the accelerator could run `op` on these operands in the place of `node`. No kernel is prepared.
+    pub fn accelerator_support(&self, op: &dyn Op, inputs: &[&Fact], node: &Node) -> Result<Support> {
+        let context = PrepareContext { inputs, device: &self.context };
+        let search = registry::supports(op, &context, node.assignment.precision)?;
+        if let Some(kernel) = search.found {
+            let names = [kernel.name, op.name(), node.origin.name.trim_start_matches("pd_op.")];
+            let is_listed = self.black_list.iter().any(|listed| names.contains(&listed.as_str()));
+            if is_listed && kernel.is_replaceable() {
+                return Ok(Support::Missing("it is in CUSTOM_DEVICE_BLACK_LIST".into()));
+            }
+            return Ok(Support::Kernel(kernel));
+        }
+
+        let place = self.context.place();
+        if let Some(refusal) = search.refusals.last()
+            && let Some(first) = inputs.first()
+        {
+            let kernel = refusal.kernel;
+            let dtype = first.dtype;
+            return Ok(Support::Missing(format!(
+                "the {kernel} kernel of {place} declined {dtype}: {}",
+                refusal.reason
+            )));
+        }
+        Ok(Support::Missing(format!("{place} has no kernel for it")))
+    }
+}
