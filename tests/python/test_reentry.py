@@ -93,3 +93,32 @@ with pytest.raises(KeyboardInterrupt):
     signal.setitimer(signal.ITIMER_REAL, 0.2)
     model.run({"go": [True]})
 """)
+
+
+def test_a_handler_saves_a_checkpoint_during_a_training_step():
+    run_script("""
+import signal, tempfile, numpy as np, oarlock
+from conftest import ROOT, arrays
+folder = ROOT / "tests/training/sgd"
+model = oarlock.load(folder, threads=1)
+batch = arrays(folder / "inputs.npz")
+handled = []
+
+def checkpoint(*_):
+    with tempfile.TemporaryDirectory() as temporary:
+        model.save_parameters(f"{temporary}/saved")
+    model.parameters()
+    try:
+        model.run(batch)
+    except oarlock.Error as refusal:
+        # Only a step that the handler has interrupted refuses another.
+        handled.append(refusal)
+
+signal.signal(signal.SIGALRM, checkpoint)
+large = batch
+while not handled:
+    # The step grows until it lasts long enough for a handler to run inside it.
+    large = {name: np.concatenate([array] * 2) for name, array in large.items()}
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    model.run(large)
+""")

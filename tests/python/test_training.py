@@ -17,6 +17,43 @@ with paddle.pir_utils.OldIrGuard():
     find = paddle.static.global_scope().find_var
     np.savez(sys.argv[3], **{name: np.array(find(name).get_tensor()) for name in sys.argv[4:]})
 """
+# A streaming model: it gives the change since the last frame, and keeps this frame in a parameter.
+PADDLE_EXPORTS_STREAM = """
+import sys, paddle
+paddle.enable_static()
+frame = paddle.static.data("frame", [4], "float32")
+previous = paddle.static.create_global_var([4], 0.0, "float32", persistable=True, name="previous")
+change = frame - previous
+paddle.assign(frame, previous)
+program, executor = paddle.static.default_main_program(), paddle.static.Executor()
+executor.run(paddle.static.default_startup_program())
+open(sys.argv[1] + "/model.pdiparams", "wb").write(paddle.static.io._serialize_persistables(program, executor))
+paddle.static.io.prepend_feed_ops(program, ["frame"])
+paddle.static.io.append_fetch_ops(program, [change.name, previous.name])
+open(sys.argv[1] + "/model.pdmodel", "wb").write(program.desc.serialize_to_string())
+"""
+
+
+@pytest.fixture(scope="module")
+def streaming_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stream")
+    subprocess.run([from_xtask("PADDLE2_PYTHON"), "-c", PADDLE_EXPORTS_STREAM, folder], check=True)
+    return folder
+
+
+@pytest.mark.parametrize("is_tensor", [False, True])
+def test_a_parameter_shares_no_memory_with_an_input_or_an_output(streaming_model, place, is_tensor):
+    model = oarlock.load(streaming_model, place=place)
+    array = np.zeros(4, "float32")
+    tensor = oarlock.Tensor(array, place)
+    changes = []
+    for value in [1, 3, 6]:
+        array[:] = value
+        tensor.copy_from(array)
+        change, kept = model.run({"frame": tensor if is_tensor else array})
+        changes.append(change[0])
+        kept[:] = -1
+    assert changes == [1, 2, 3]
 
 
 def make_pair(place):

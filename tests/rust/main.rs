@@ -1,5 +1,6 @@
 //! Tests through the public interface of `oarlock-fluid`. Paddle's answers are checked in `tests/python`.
 
+mod calls;
 mod damage;
 #[cfg(feature = "custom")]
 mod devices;

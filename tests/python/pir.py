@@ -1,0 +1,39 @@
+"""Small programs in Paddle's JSON format, for cases that no fixture has."""
+
+import json
+
+import oarlock
+
+
+class Program:
+    def __init__(self):
+        self.ops = []
+        self.output_count = 0
+
+    def op(self, name, /, *inputs, rank, element="f32", **attributes):
+        """Appends an operator with one result, whose extents are left open, and returns that."""
+        number = len(self.ops) + 1
+        tensor = {"#": "0.t_dtensor", "D": [{"#": f"0.t_{element}"}, [-1] * rank, "NCHW", [], 0]}
+        self.ops.append(
+            {
+                "#": f"1.{name}",
+                "I": [{"%": value} for value in inputs],
+                "O": [{"%": number, "TT": tensor}],
+                "A": [{"N": key, "AT": {"D": value}} for key, value in attributes.items()],
+            }
+        )
+        return number
+
+    def input(self, name, rank, element="f32"):
+        return self.op("data", rank=rank, element=element, name=name)
+
+    def fetch(self, value, rank):
+        self.op("fetch", value, rank=rank, name=f"y{self.output_count}", col=self.output_count)
+        self.output_count += 1
+
+    def load(self, **options):
+        program = {
+            "base_code": {"magic": "pir", "version": 4},
+            "program": {"regions": [{"blocks": [{"ops": self.ops}]}]},
+        }
+        return oarlock.load_bytes(json.dumps(program).encode(), **options)
