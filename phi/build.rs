@@ -1,4 +1,4 @@
-//! The native parts of the plugin host and of the XPU backend.
+//! Builds the native parts of the plugin host and of the XPU backend.
 
 fn main() -> Result<(), String> {
     println!("cargo::rerun-if-changed=build.rs");

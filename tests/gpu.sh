@@ -11,7 +11,7 @@ wheels=$("$PYTHON" -c 'import glob, sys; print(":".join(f for s in sys.path for 
 export OARLOCK_CUDA_PATH="${OARLOCK_CUDA_PATH:+$OARLOCK_CUDA_PATH:}$wheels"
 
 "$PYTHON" -m oarlock devices
-"$KERNEL_TESTS" gpu::
-OARLOCK_CUDA_WITHOUT=cublaslt,cudnn "$KERNEL_TESTS" gpu::
+"$KERNEL_TESTS" gpu:: --include-ignored --skip every_kernel_compiles
+OARLOCK_CUDA_WITHOUT=cublaslt,cudnn "$KERNEL_TESTS" gpu:: --include-ignored --skip every_kernel_compiles
 "$PYTHON" -m pytest -p no:cacheprovider -k gpu
 if [ "${1:-}" = --bench ]; then "$PYTHON" bench/gpu.py; fi

@@ -1,6 +1,6 @@
-//! The status codes of other people's libraries.
+//! Turns the status codes of foreign libraries into errors.
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// What a foreign function returns to say whether it worked. [`enforce_success!`] takes any of them.
 pub trait Status: Copy {

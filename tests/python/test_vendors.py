@@ -3,6 +3,8 @@
 import gc
 import json
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -142,6 +144,69 @@ def test_our_kernels_take_what_the_libraries_cannot(stand_in, images):
     stand_in["no_algorithm"], before = 1, (stand_in["cudnn"], stand_in["cublaslt"])
     assert_matches(oarlock.load(DIGITS, place="gpu:3").run({"image": images}), EXPECTED)
     assert (stand_in["cudnn"], stand_in["cublaslt"]) == before
+
+
+def test_a_shape_that_comes_back_is_not_searched_again(stand_in, images):
+    model = oarlock.load(DIGITS, place="gpu")
+
+    def library_calls_of_a_round():
+        """There are more shapes than the executor keeps plans for."""
+        before = stand_in["cudnn"], stand_in["cublaslt"]
+        for batch in range(1, 21):
+            model.run({"image": np.repeat(images[:1], batch, axis=0)})
+        return stand_in["cudnn"] - before[0], stand_in["cublaslt"] - before[1]
+
+    first = library_calls_of_a_round()
+    # From here on a search finds nothing, so our own kernels would take the libraries' work.
+    stand_in["no_algorithm"] = 1
+    assert min(first) > 0 and library_calls_of_a_round() == first
+
+
+FORK_DURING_CALLS = """
+import os, signal, sys, threading, time
+import numpy as np
+import oarlock
+
+path, place = sys.argv[1:]
+model = oarlock.load(path, place=place)
+stop = threading.Event()
+
+def run(model, batch):
+    model.run({"image": np.zeros((batch, 1, 8, 8), "f4")})
+
+def keep_running():
+    batch = 0
+    while not stop.is_set():
+        batch = batch % 200 + 1
+        run(model, batch)
+
+thread = threading.Thread(target=keep_running)
+thread.start()
+statuses = []
+for _ in range(10):
+    time.sleep(0.02)
+    child = os.fork()
+    if child == 0:
+        signal.alarm(30)
+        for attempt in [lambda: run(model, 3), lambda: run(oarlock.load(path, place=place), 3)]:
+            try:
+                attempt()
+            except oarlock.Error:
+                pass
+        os._exit(0)
+    statuses.append(os.waitpid(child, 0)[1])
+stop.set()
+thread.join()
+assert not any(statuses), statuses
+"""
+
+
+def test_a_child_that_is_forked_during_a_call_does_not_hang(kind, tmp_path):
+    # With an empty cache, the first forks come while the other thread compiles kernels under a lock.
+    environment = os.environ | {"OARLOCK_CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", FORK_DURING_CALLS, DIGITS, kind], env=environment, check=True, timeout=400
+    )
 
 
 @pytest.mark.parametrize(

@@ -95,13 +95,25 @@ fn test() -> Result<()> {
     };
     rust().run()?;
     if has_devices {
-        rust().args(["--test", "kernels", "gpu::"]).env("OARLOCK_CUDA_WITHOUT", "cublaslt,cudnn").run()?;
+        for without in ["", "cublaslt,cudnn"] {
+            let mut kernels = rust();
+            kernels.args([
+                "--test",
+                "kernels",
+                "gpu::",
+                "--",
+                "--include-ignored",
+                "--skip",
+                "every_kernel_compiles",
+            ]);
+            kernels.env("OARLOCK_CUDA_WITHOUT", without).run()?;
+        }
     }
     if has_devices && has_python {
         let nvrtc = NVRTC.install()?.site_packages()?.join("nvidia/cuda_nvrtc/lib");
         let mut compile = rust();
-        compile.args(["--test", "kernels", "gpu::every_kernel_compiles"]).env("OARLOCK_CUDA_PATH", nvrtc);
-        compile.env("OARLOCK_TEST_ARCHITECTURES", "80,90").run()?;
+        compile.args(["--test", "kernels", "gpu::every_kernel_compiles", "--", "--include-ignored"]);
+        compile.env("OARLOCK_CUDA_PATH", nvrtc).run()?;
     }
     if has_python {
         // A debug build, since it verifies the IR after each pass and checks arithmetic for overflow.

@@ -1,24 +1,17 @@
 //! NVIDIA GPUs. Every library is loaded at run time, so one build serves machines with and without one.
 //!
-//! Only cudarc's raw bindings are used. Its safe layer allocates from pools, which IPC cannot export, and
-//! orders work with events of its own.
+//! Each layer uses only those above it in this table.
+//!
+//! | Layer | Holds |
+//! | --- | --- |
+//! | `sys` | NVIDIA's functions, each behind a typed wrapper |
+//! | `runtime` | Devices, streams, collectives, and compiling and launching a kernel |
+//! | `kernels` | The operators' kernels: our own, and those on cuBLASLt and cuDNN |
 
-#[macro_use]
-mod library;
-
-mod blas;
-mod compile;
-mod dnn;
-mod driver;
 mod kernels;
-mod launch;
-mod loaded;
-mod nccl;
+mod runtime;
+mod sys;
 
-pub use compile::Compiler;
 pub use kernels::sources;
-pub use launch::KernelSource;
-
-use crate::device::discovery::Vendor;
-
-inventory::submit! { Vendor { kind: "gpu", discover: |found| found.add("gpu", driver::discover()) } }
+pub use runtime::compile::Compiler;
+pub use runtime::source::KernelSource;

@@ -146,12 +146,6 @@ impl Tolerance {
     }
 }
 
-/// Checks results that are [sums](Tolerance::of_sum).
-#[cfg(feature = "cuda")]
-pub fn assert_close(got: &[f32], want: &[f32], tolerance: f32, what: Arguments) -> TestCaseResult {
-    Tolerance::of_sum(tolerance).check(got, want, what)
-}
-
 #[test]
 fn operands_of_one_shape_are_unrelated() {
     let first = noise(&[1000], 1.0);

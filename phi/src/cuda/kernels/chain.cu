@@ -1,12 +1,13 @@
-// Elementwise operators. BODY computes `result` from `load`s, and T is its type.
+// Elementwise operators. The macro BODY reads the operands with `load`, and defines `result`, whose type is T.
 
-// A coefficient. They are arguments so that layers which differ only in them share one kernel.
+// One coefficient. Coefficients are arguments, so that chains that differ only in them share one kernel.
 union Word {
   float as_float;
   double as_double;
   i64 as_i64;
 };
 
+// The lengths must match `Chain::MAX_OPERANDS` and `MAX_WORDS`.
 struct Operands {
   const void* addresses[8];
   Word words[48];

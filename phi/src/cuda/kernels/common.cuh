@@ -5,6 +5,7 @@
 #define KERNEL extern "C" __global__ void __launch_bounds__(256)
 #define DEVICE __device__ __forceinline__
 
+// These must match `THREADS`, `Team::WARP` and `MAX_RANK` in the Rust source.
 constexpr int THREADS = 256;
 constexpr int WARP = 32;
 constexpr int MAX_RANK = 9;
@@ -12,7 +13,7 @@ constexpr int MAX_RANK = 9;
 typedef long long i64;
 typedef unsigned long long u64;
 
-// The last block may take this past 2^31.
+// The index is unsigned, because in the last block it may pass 2^31.
 DEVICE unsigned thread_index() { return blockIdx.x * THREADS + threadIdx.x; }
 
 DEVICE float infinity() { return __int_as_float(0x7f800000); }
@@ -27,7 +28,7 @@ struct Walk {
   DEVICE void at(unsigned position, int (&offsets)[N]) const {
 #pragma unroll
     for (int i = 0; i < N; i++) offsets[i] = 0;
-    // Unrolled, the arrays stay in the parameters' memory instead of being copied by each thread.
+    // Unrolling keeps the arrays in the parameters' memory. Otherwise each thread would copy them.
 #pragma unroll
     for (int axis = 0; axis < MAX_RANK; axis++) {
       if (axis < rank) {
@@ -41,7 +42,7 @@ struct Walk {
   }
 };
 
-// Batch, channels, height and width, whatever their order in memory.
+// An image's batch, channels, height and width, whatever their order in memory.
 struct Image {
   int extents[4];
   int strides[4];
@@ -49,10 +50,11 @@ struct Image {
   DEVICE int at(int n, int c, int y, int x) const {
     return n * strides[0] + c * strides[1] + y * strides[2] + x * strides[3];
   }
+  // The index along one axis of the element at an offset.
   DEVICE int along(int axis, unsigned offset) const { return offset / strides[axis] % extents[axis]; }
 };
 
-// The first bad datum on a stream. The host reads it after waiting.
+// The first bad datum that a kernel met on a stream. The host reads it after each wait.
 struct Fault {
   enum Kind { BAD_INDEX = 1, ZERO_DIVISOR = 2 };
   i64 kind, value, limit;
@@ -62,7 +64,7 @@ struct Fault {
   }
 };
 
-// A block is divided into teams of 1, WARP or THREADS threads, each of which has one result.
+// A block is divided into teams of 1, WARP or THREADS threads, each of which computes one result.
 struct Team {
   int size;
 

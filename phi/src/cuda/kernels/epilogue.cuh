@@ -1,11 +1,11 @@
-// What follows a product. ACTIVATE is the activation.
+// The epilogue of a product or a convolution. The macro ACTIVATE is its activation.
 
-struct Tail {
-  // Either may be null.
+struct EpilogueArgs {
+  // The bias and the residual are null if they are absent.
   const float* bias;
   const float* residual;
   float scale, shift;
-  // If not, the sums are stored as they are, and `finish` does the rest.
+  // If this is zero, the sums are stored as they are, and `finish` applies the epilogue later.
   int is_applied;
 
   DEVICE float operator()(float sum, int channel, int offset) const {
@@ -16,11 +16,12 @@ struct Tail {
   }
 };
 
-// The walk follows the sums, which may be `out` itself, the bias and the residual.
-KERNEL finish(const float* sums, float* out, int count, Walk<3> walk, Tail tail) {
+// Applies the epilogue in a pass of its own. The walk follows the sums, the bias and the residual.
+// `sums` may be `out` itself.
+KERNEL finish(const float* sums, float* out, int count, Walk<3> walk, EpilogueArgs epilogue) {
   unsigned i = thread_index();
   if (i >= count) return;
   int offsets[3];
   walk.at(i, offsets);
-  out[i] = tail(sums[offsets[0]], offsets[1], offsets[2]);
+  out[i] = epilogue(sums[offsets[0]], offsets[1], offsets[2]);
 }

@@ -1,14 +1,16 @@
 // Pooling and resizing.
 
-// The regions along one axis. With no taps they are adaptive.
+// The pooled regions along one axis. With no taps they are adaptive.
 struct Regions {
   int taps, stride, before;
 };
 
+// The pixels of one region along one axis. `padded_len` also counts the padding.
 struct Span {
   int start, len, padded_len;
 };
 
+// Region number `index` out of `count`, on an axis of `input` pixels.
 DEVICE Span span_of(Regions regions, i64 index, i64 input, i64 count) {
   if (regions.taps == 0) {
     int start = index * input / count, len = ((index + 1) * input + count - 1) / count - start;
@@ -19,6 +21,7 @@ DEVICE Span span_of(Regions regions, i64 index, i64 input, i64 count) {
   return {int(first), int(last - first), int(larger(end - start, i64(0)))};
 }
 
+// The order must match `ops::Pooling`.
 enum Pooling { MAX, AVERAGE, AVERAGE_WITH_PADDING, SUM };
 
 KERNEL pool(const float* x, float* out, int count, Team team, Image image, Image result, Regions down, Regions across,
@@ -42,8 +45,10 @@ KERNEL pool(const float* x, float* out, int count, Team team, Image image, Image
   if (offset < count && team.member() == 0) out[offset] = total / divisor;
 }
 
+// The order must match `SamplingCode`.
 enum Sampling { FLOOR, ROUND, BILINEAR, BILINEAR_HALF_PIXEL };
 
+// Samples one axis for the result at `index`. `step` is the distance in the image between two results.
 template <class Read>
 DEVICE float sample(int sampling, float step, int index, int extent, Read read) {
   // The product must be rounded before its whole part is taken away, as on the CPU.

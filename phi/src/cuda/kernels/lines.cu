@@ -1,17 +1,19 @@
-// Kernels that work along axes. T is the element type, WIDE the type that it is computed in, and LONGEST the
-// widest of its kind.
+// Kernels that work on lines: the elements that differ only along some axes. T is the element type, WIDE is the
+// type that it is computed in, and LONGEST is the widest floating-point or integer type.
 
-// The lines along the middle of [outer, len, inner].
+// The lines along the middle axis of a tensor that is seen as [outer, len, inner].
 struct Lines {
   int count, len, inner;
 
-  // A team beyond the last line gets an empty one, since it must still meet the others.
+  // A team beyond the last line gets an empty one, since its threads must still reach every barrier.
   DEVICE int len_of(unsigned line) const { return line < count ? len : 0; }
   DEVICE int at(unsigned line, int i) const { return (line / inner * len + i) * inner + line % inner; }
 };
 
+// The order must match `ops::Reduction`.
 enum Reduction { SUM, MEAN, PRODUCT, MAX, MIN };
 
+// The walk `kept` gives the start of each line, and `reduced` gives the offsets along it.
 KERNEL reduce(const T* x, T* out, int count, int len, Team team, Walk<1> kept, Walk<1> reduced, int reduction) {
   unsigned line = team.index();
   int first[1] = {}, offset[1];
@@ -19,7 +21,7 @@ KERNEL reduce(const T* x, T* out, int count, int len, Team team, Walk<1> kept, W
   auto both = [=](WIDE a, WIDE b) {
     return reduction == MAX ? larger(a, b) : reduction == MIN ? smaller(a, b) : reduction == PRODUCT ? times(a, b) : plus(a, b);
   };
-  // No extreme is taken of an empty line, and its first element can count twice.
+  // An extreme starts from the first element. Its line is never empty, and meeting that element again is harmless.
   WIDE total = reduction >= MAX ? WIDE(x[first[0]]) : WIDE(reduction == PRODUCT);
   for (unsigned i = team.member(); line < count && i < len; i += team.size) {
     reduced.at(i, offset);
@@ -29,7 +31,7 @@ KERNEL reduce(const T* x, T* out, int count, int len, Team team, Walk<1> kept, W
   if (line < count && team.member() == 0) out[line] = reduction == MEAN ? total / WIDE(len) : total;
 }
 
-// The first extreme. As on the CPU, nothing beats a NaN in first place, and no later one beats anything.
+// Finds the position of the first extreme. As on the CPU, a NaN wins if it comes first, and is ignored otherwise.
 KERNEL arg_extreme(const T* x, i64* out, Lines lines, Team team, int is_largest) {
   unsigned line = team.index();
   auto beats = [=](WIDE a, WIDE b) { return is_largest ? a > b : a < b; };
@@ -90,7 +92,7 @@ KERNEL layer_norm(const float* x, const float* scale, const float* shift, float*
   }
 }
 
-// The lines run along the channels.
+// Each thread computes one element. The lines run along the channels.
 KERNEL batch_norm(const float* x, const float* mean, const float* variance, const float* scale, const float* shift,
                   float* out, Lines lines, float epsilon) {
   unsigned i = thread_index();

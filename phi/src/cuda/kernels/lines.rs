@@ -1,172 +1,228 @@
-//! Reductions, scans and normalisations.
+//! Reductions, scans and normalisations. Each works on lines: the elements that differ only along its axes.
 
-use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::{F32, NUMBERS, Team, Walk, address, c_types};
-use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, index};
+use super::arguments::{Team, Walk};
+use super::checked;
+use super::dtypes::{CType, F32, NUMBERS, gpu_kernel};
+use super::single::Parameter::{Input, Null, Output};
+use super::single::{SingleLaunch, constant};
+use crate::cuda::runtime::launch::{Argument, Function, Grid, to_i32};
+use crate::cuda::runtime::source::KernelSource;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{ArgExtreme, BatchNorm, CumSum, LayerNorm, Reduce, Reduction, Softmax, along};
 use crate::shape::{self, Dims};
-use crate::{DType, DenseTensor, DeviceContext, Fact, Op, Result, strided};
+use crate::{DType, DenseTensor, Op, Result, strided};
 
-register!(Along<Reduce>, "reduce", NUMBERS);
-register!(Along<ArgExtreme>, "reduce", NUMBERS);
-register!(Along<CumSum>, "scan", NUMBERS);
-register!(Along<Softmax>, "rows", F32);
-register!(Along<BatchNorm>, "rows", F32);
-register!(Along<LayerNorm>, "rows", F32);
+inventory::submit! { gpu_kernel::<OnLines<Reduce>>("reduce", NUMBERS) }
+inventory::submit! { gpu_kernel::<OnLines<ArgExtreme>>("reduce", NUMBERS) }
+inventory::submit! { gpu_kernel::<OnLines<CumSum>>("scan", NUMBERS) }
+inventory::submit! { gpu_kernel::<OnLines<Softmax>>("rows", F32) }
+inventory::submit! { gpu_kernel::<OnLines<BatchNorm>>("rows", F32) }
+inventory::submit! { gpu_kernel::<OnLines<LayerNorm>>("rows", F32) }
 
-fn source(name: &'static str, dtype: DType) -> KernelSource {
-    let ([stored, wide], longest) =
-        (c_types(dtype).unwrap_or_default(), if dtype.is_float() { "double" } else { "i64" });
-    KernelSource::new(name, &[include_str!("lines.cu")])
-        .define("T", stored)
-        .define("WIDE", wide)
-        .define("LONGEST", longest)
+const NOT_COVERED: &str = "it does not cover this element type";
+
+fn source(name: &'static str, dtype: DType) -> Option<KernelSource> {
+    let CType { stored, wide } = CType::of(dtype)?;
+    let longest = if dtype.is_float() { "double" } else { "i64" };
+    let source = KernelSource::new(name, &[include_str!("lines.cu")]);
+    Some(source.define("T", stored).define("WIDE", wide).define("LONGEST", longest))
 }
 
-/// One source holds all the kernels.
+/// One source for each type, since each has all the kernels.
 pub(super) fn sources() -> Vec<KernelSource> {
-    NUMBERS.iter().map(|&dtype| source(Reduce::NAME, dtype)).collect()
+    NUMBERS.iter().filter_map(|&dtype| source(Reduce::KERNEL, dtype)).collect()
 }
 
-/// Their count, their length, and the stride along them.
+/// The lines along the middle axis of a tensor that is seen as `[outer, len, inner]`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct Lines([i32; 3]);
+struct Lines {
+    count: i32,
+    len: i32,
+    /// The stride along a line.
+    inner: i32,
+}
 
 impl Argument for Lines {}
 
 impl Lines {
-    /// The lines, their teams, and the threads of those.
-    fn new([outer, len, inner]: [usize; 3]) -> Result<(Self, Team, usize)> {
-        let (count, team) = (outer * inner, Team::new(outer * inner, len, inner == 1));
-        let threads = team.threads(count);
-        Ok((Self([index(count)?, index(len)?, index(inner)?]), team, threads))
+    fn new([outer, len, inner]: [usize; 3]) -> Result<Self> {
+        Ok(Self { count: to_i32(outer * inner)?, len: to_i32(len)?, inner: to_i32(inner)? })
+    }
+
+    /// The threads that share one line.
+    fn team(self) -> Team {
+        Team::new(self.count as usize, self.len as usize, self.inner == 1)
+    }
+
+    /// The grid that has a [team](Self::team) for each line.
+    fn grid_of_teams(self) -> Result<Grid> {
+        self.team().grid(self.count as usize)
     }
 }
 
-/// Launches the kernel on this many threads, with these arguments.
-type LineLaunch<'a> = &'a dyn Fn(usize, &[&dyn Argument]) -> Result<()>;
-
+/// An operator that one of the kernels in `lines.cu` computes.
 trait LineOp: Op + Clone {
-    const NAME: &str;
+    /// The name of that kernel.
+    const KERNEL: &str;
 
-    fn covers(&self, _: &[&Fact]) -> bool {
+    /// Whether the kernel covers this case, given that it is registered for the type.
+    fn covers(&self, _: DType) -> bool {
         true
     }
 
-    /// `ends` has the addresses of the first operand and of the result.
-    fn launch(&self, inputs: &[&DenseTensor], ends: [*mut u8; 2], launch: LineLaunch) -> Result<()>;
+    /// Makes the launch for operands of these extents. `function` is the kernel, compiled for their type.
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch>;
 }
 
 impl LineOp for Reduce {
-    const NAME: &str = "reduce";
+    const KERNEL: &str = "reduce";
 
-    /// An integer mean of nothing has to be an error.
-    fn covers(&self, inputs: &[&Fact]) -> bool {
-        inputs[0].dtype.is_float() || self.reduction != Reduction::Mean
+    /// The integer mean of no elements has to be an error, which the kernel cannot report.
+    fn covers(&self, dtype: DType) -> bool {
+        dtype.is_float() || self.reduction != Reduction::Mean
     }
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
-        let (dims, strides) = (inputs[0].dims(), strided::dense(inputs[0].dims()));
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
+        let dims = inputs[0].dims();
         let is_reduced = self.reduced(dims.len())?;
-        let [kept, reduced] = [false, true].map(|side| {
-            dims.iter().zip(&is_reduced).map(|(&n, &is)| if is == side { n } else { 1 }).collect::<Dims>()
-        });
-        let [count, len] = [&kept, &reduced].map(|dims| dims.iter().product());
+        // One walk goes from line to line, and the other along a line. Each has extent 1 on the other's axes.
+        let mut kept = Dims::from_slice(dims);
+        let mut reduced = Dims::from_slice(dims);
+        for axis in 0..dims.len() {
+            if is_reduced[axis] {
+                kept[axis] = 1;
+            } else {
+                reduced[axis] = 1;
+            }
+        }
+        let count = kept.iter().product();
+        let len = reduced.iter().product();
         let team = Team::new(count, len, is_reduced.last() == Some(&true));
-        let [kept, reduced] = [kept, reduced].map(|dims| Walk::new(&dims, [&strides]));
-        launch(
-            team.threads(count),
-            &[&x, &out, &index(count)?, &index(len)?, &team, &kept, &reduced, &(self.reduction as i32)],
-        )
+        let strides = strided::dense(dims);
+        let parameters = vec![
+            Input(0),
+            Output,
+            constant(to_i32(count)?),
+            constant(to_i32(len)?),
+            constant(team),
+            constant(Walk::new(&kept, [&strides])),
+            constant(Walk::new(&reduced, [&strides])),
+            constant(self.reduction as i32),
+        ];
+        // SAFETY: these are the parameters of `reduce`. The walks add up to offsets in the operand, and the result has
+        // one element for each line.
+        Ok(unsafe { SingleLaunch::new(function, team.grid(count)?, parameters) })
     }
 }
 
 impl LineOp for ArgExtreme {
-    const NAME: &str = "arg_extreme";
+    const KERNEL: &str = "arg_extreme";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
-        let (lines, team, threads) = Lines::new(along(inputs[0], self.axis)?)?;
-        launch(threads, &[&x, &out, &lines, &team, &i32::from(self.largest)])
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
+        let lines = Lines::new(along(inputs[0], self.axis)?)?;
+        let parameters = vec![
+            Input(0),
+            Output,
+            constant(lines),
+            constant(lines.team()),
+            constant(i32::from(self.largest)),
+        ];
+        // SAFETY: these are the parameters of `arg_extreme`. The lines cover the operand, the shape rule refuses empty
+        // ones, and the result has one element for each.
+        Ok(unsafe { SingleLaunch::new(function, lines.grid_of_teams()?, parameters) })
     }
 }
 
 impl LineOp for CumSum {
-    const NAME: &str = "running_sum";
+    const KERNEL: &str = "running_sum";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
-        let parts @ [outer, _, inner] = along(inputs[0], self.axis)?;
-        launch(
-            outer * inner,
-            &[&x, &out, &Lines::new(parts)?.0, &i32::from(self.exclusive), &i32::from(self.reverse)],
-        )
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
+        let lines = Lines::new(along(inputs[0], self.axis)?)?;
+        let parameters = vec![
+            Input(0),
+            Output,
+            constant(lines),
+            constant(i32::from(self.exclusive)),
+            constant(i32::from(self.reverse)),
+        ];
+        // SAFETY: these are the parameters of `running_sum`. The lines cover the operand, and the result has its extents.
+        Ok(unsafe { SingleLaunch::new(function, Grid::of_threads(lines.count as usize)?, parameters) })
     }
 }
 
 impl LineOp for Softmax {
-    const NAME: &str = "softmax";
+    const KERNEL: &str = "softmax";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
-        let (lines, team, threads) = Lines::new(along(inputs[0], self.axis)?)?;
-        launch(threads, &[&x, &out, &lines, &team, &i32::from(self.log)])
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
+        let lines = Lines::new(along(inputs[0], self.axis)?)?;
+        let parameters =
+            vec![Input(0), Output, constant(lines), constant(lines.team()), constant(i32::from(self.log))];
+        // SAFETY: these are the parameters of `softmax`. The lines cover the operand, and the result has its extents.
+        Ok(unsafe { SingleLaunch::new(function, lines.grid_of_teams()?, parameters) })
     }
 }
 
 impl LineOp for LayerNorm {
-    const NAME: &str = "layer_norm";
+    const KERNEL: &str = "layer_norm";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
-        let (outer, normalised) = inputs[0].dims().split_at(shape::axis(self.axis, inputs[0].dims().len())?);
-        let (lines, team, threads) = Lines::new([outer.iter().product(), normalised.iter().product(), 1])?;
-        let scale = if self.scale { address(inputs[1])? } else { null_mut() };
-        let shift = if self.shift { address(inputs[inputs.len() - 1])? } else { null_mut() };
-        launch(threads, &[&x, &scale, &shift, &out, &lines, &team, &self.epsilon])
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
+        let dims = inputs[0].dims();
+        let (outer, normalised) = dims.split_at(shape::axis(self.axis, dims.len())?);
+        let lines = Lines::new([outer.iter().product(), normalised.iter().product(), 1])?;
+        let parameters = vec![
+            Input(0),
+            if self.scale { Input(1) } else { Null },
+            if self.shift { Input(inputs.len() - 1) } else { Null },
+            Output,
+            constant(lines),
+            constant(lines.team()),
+            constant(self.epsilon),
+        ];
+        // SAFETY: these are the parameters of `layer_norm`. The lines cover the operand, the result has its extents,
+        // and the shape rule makes the scale and the shift as long as a line.
+        Ok(unsafe { SingleLaunch::new(function, lines.grid_of_teams()?, parameters) })
     }
 }
 
 impl LineOp for BatchNorm {
-    const NAME: &str = "batch_norm";
+    const KERNEL: &str = "batch_norm";
 
-    fn launch(&self, inputs: &[&DenseTensor], [x, out]: [*mut u8; 2], launch: LineLaunch) -> Result<()> {
+    fn launch_for(&self, function: &Arc<Function>, inputs: &[&DenseTensor]) -> Result<SingleLaunch> {
         let dims = inputs[0].dims();
-        let (lines, ..) = Lines::new(shape::around(dims, self.layout.channel_axis(dims.len())))?;
-        let [mean, variance, scale, shift] = [1, 2, 3, 4].map(|operand| address(inputs[operand]));
-        launch(inputs[0].numel(), &[&x, &mean?, &variance?, &scale?, &shift?, &out, &lines, &self.epsilon])
+        let lines = Lines::new(shape::around(dims, self.layout.channel_axis(dims.len())))?;
+        // The kernel takes the operands in their own order: the data, mean, variance, scale and shift.
+        let mut parameters: Vec<_> = (0..5).map(Input).collect();
+        parameters.extend([Output, constant(lines), constant(self.epsilon)]);
+        // SAFETY: these are the parameters of `batch_norm`. The lines cover the data, the result has its extents, and
+        // the shape rule gives the other operands one element for each channel.
+        Ok(unsafe { SingleLaunch::new(function, Grid::of_threads(inputs[0].numel())?, parameters) })
     }
 }
 
-struct Along<T>(T, Function);
+/// The kernel of the operator `T`.
+struct OnLines<T> {
+    op: T,
+    function: Arc<Function>,
+}
 
-impl<T: LineOp> Prepare for Along<T> {
+impl<T: LineOp> Prepare for OnLines<T> {
     type Op = T;
 
     fn supports(op: &T, context: &PrepareContext) -> Result<(), Decline> {
-        require(op.covers(context.inputs), "it does not cover this element type")
+        require(op.covers(context.inputs[0].dtype), NOT_COVERED)
     }
 
     fn prepare(op: &T, context: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self(op.clone(), Function::new(source(T::NAME, context.inputs[0].dtype))?))
+        let source = source(T::KERNEL, context.inputs[0].dtype).ok_or(NOT_COVERED)?;
+        Ok(Self { op: op.clone(), function: Arc::new(Function::new(source)?) })
     }
 }
 
-impl<T: LineOp> Kernel for Along<T> {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
-    }
-}
-
-impl<T: LineOp> Launch for Along<T> {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let ends = [address(inputs[0])?, address(&outputs[0])?];
-        Launcher::on(context, |launcher| {
-            self.0.launch(inputs, ends, &|threads, arguments| launcher.launch(&self.1, threads, arguments))
-        })
+impl<T: LineOp> Kernel for OnLines<T> {
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        checked::specialise(&self.op, context, || self.op.launch_for(&self.function, context.inputs))
     }
 }

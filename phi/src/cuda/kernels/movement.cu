@@ -12,7 +12,8 @@ KERNEL copy_strided(const Element* from, Element* to, int count, Walk<2> walk) {
   to[offsets[1]] = from[offsets[0]];
 }
 
-// The table has `rows` rows from index `first` on, out of `all`, which is negative if it is not known.
+// The table may be a shard of a larger one. It has `rows` rows, for the indices from `first` on. The whole has
+// `all` rows, which is negative if that is not known. The padding index and other shards' rows read as zeros.
 KERNEL look_up(const Element* table, const INDEX* indices, Element* out, int count, int width, int rows, i64 first,
                i64 all, int has_padding, i64 padding, Fault* fault) {
   unsigned i = thread_index();

@@ -1,21 +1,27 @@
 // Matrix products and convolutions.
 
+// A block computes a tile of this many rows and columns. Must match `product.rs`.
 constexpr int TILE = 64;
+// A block holds this much of the depth in shared memory at a time.
 constexpr int SLAB = 16;
-// A thread has this many rows and columns of its block's tile.
+// A thread computes this many rows and columns of its block's tile.
 constexpr int PATCH = 4;
+// A block's threads form a square with this side.
 constexpr int SIDE = TILE / PATCH;
 
 struct Sizes {
   int rows, depth, columns;
 
+  // The tiles in one row of tiles, and in one whole product.
   DEVICE int across() const { return (columns - 1) / TILE + 1; }
   DEVICE int tiles() const { return ((rows - 1) / TILE + 1) * across(); }
-  // Which of a batch of products this block has a tile of.
+  // The index in the batch of the product that this block's tile belongs to.
   DEVICE int product() const { return blockIdx.x / tiles(); }
 };
 
-// Stages a slab of an operand. Neighbouring threads read along whichever axis is contiguous in memory.
+// Copies a slab of an operand to shared memory, with zeros beyond its edges. The free axis is the one that is not
+// summed over. Neighbouring threads read along whichever axis is contiguous in global memory, and the extra
+// column keeps their writes in different banks.
 template <class Read>
 DEVICE void stage(float (&slab)[SLAB][TILE + 1], bool along_depth, int free_left, int depth_left, Read read) {
   for (int element = threadIdx.x; element < SLAB * TILE; element += THREADS) {
@@ -25,7 +31,7 @@ DEVICE void stage(float (&slab)[SLAB][TILE + 1], bool along_depth, int free_left
   }
 }
 
-// One block's tile of the product of `left(row, k)` and `right(k, column)`.
+// Computes one block's tile of the product of `left(row, k)` and `right(k, column)`.
 template <class Left, class Right, class Store>
 DEVICE void multiply(Sizes sizes, bool left_along_depth, bool right_along_depth, Left left, Right right, Store store) {
   __shared__ float lefts[SLAB][TILE + 1], rights[SLAB][TILE + 1];
@@ -63,9 +69,10 @@ struct Strides {
   int row, left_depth, right_depth, column;
 };
 
-// The walk gives the index of each operand's matrix. If the right operand is a vector, channels are rows.
+// A batch of matrix products. The walk gives the index of each operand's matrix. `channels` is the result's last
+// extent, which the bias runs along: the columns, or the rows if the right operand is a vector.
 KERNEL gemm(const float* a, const float* b, float* out, Sizes sizes, Strides strides, Walk<2> batch, int channels,
-            Tail tail) {
+            EpilogueArgs epilogue) {
   int matrices[2];
   batch.at(sizes.product(), matrices);
   a += matrices[0] * sizes.rows * sizes.depth;
@@ -76,7 +83,7 @@ KERNEL gemm(const float* a, const float* b, float* out, Sizes sizes, Strides str
       [&](int k, int column) { return b[k * strides.right_depth + column * strides.column]; },
       [&](int row, int column, float sum) {
         int offset = (sizes.product() * sizes.rows + row) * sizes.columns + column;
-        out[offset] = tail(sum, offset % channels, offset);
+        out[offset] = epilogue(sum, offset % channels, offset);
       });
 }
 
@@ -84,23 +91,27 @@ KERNEL gemm(const float* a, const float* b, float* out, Sizes sizes, Strides str
 struct WindowAxis {
   int taps, stride, dilation, before;
 
+  // The pixel under a tap of the window at a position. In the padding it is outside the image.
   DEVICE i64 pixel(int position, int tap) const { return i64(position) * stride + i64(tap) * dilation - before; }
 };
 
 struct Geometry {
   Image image, result;
   WindowAxis down, across;
-  // The channels of one group.
+  // The input and the output channels of one group.
   int inputs, outputs;
 
+  // The pixel under tap (i, j) of the window at (y, column), or zero in the padding. A negative coordinate becomes
+  // a huge unsigned one, so one comparison checks both ends.
   DEVICE float read(const float* x, int n, int channel, int y, int i, int column, int j) const {
     u64 row = down.pixel(y, i), at = across.pixel(column, j);
     return row < image.extents[2] && at < image.extents[3] ? x[image.at(n, channel, row, at)] : 0.0f;
   }
 };
 
-// For each group, the filter times a matrix of patches that is never stored.
-KERNEL convolve(const float* x, const float* filter, float* out, Geometry g, Sizes sizes, Tail tail) {
+// Multiplies each group's filters by a matrix of patches that is never stored. The depth `k` runs over the input
+// channels and then the taps, and `pixel` runs over the batch and then the rows and columns of the result.
+KERNEL convolve(const float* x, const float* filter, float* out, Geometry g, Sizes sizes, EpilogueArgs epilogue) {
   int group = sizes.product(), width = g.result.extents[3], area = g.result.extents[2] * width;
   int taps = g.down.taps * g.across.taps;
   multiply(
@@ -112,12 +123,12 @@ KERNEL convolve(const float* x, const float* filter, float* out, Geometry g, Siz
       [&](int row, int pixel, float sum) {
         int channel = group * g.outputs + row;
         int offset = g.result.at(pixel / area, channel, pixel % area / width, pixel % width);
-        out[offset] = tail(sum, channel, offset);
+        out[offset] = epilogue(sum, channel, offset);
       });
 }
 
-// A thread for each result. With one input channel to a group, tiles would be almost empty.
-KERNEL convolve_depthwise(const float* x, const float* filter, float* out, Geometry g, int count, Tail tail) {
+// Each thread computes one result. With one input channel to a group, tiles would be almost empty.
+KERNEL convolve_depthwise(const float* x, const float* filter, float* out, Geometry g, int count, EpilogueArgs epilogue) {
   unsigned offset = thread_index();
   if (offset >= count) return;
   int n = g.result.along(0, offset), channel = g.result.along(1, offset);
@@ -127,18 +138,18 @@ KERNEL convolve_depthwise(const float* x, const float* filter, float* out, Geome
   for (int i = 0; i < g.down.taps; i++) {
     for (int j = 0; j < g.across.taps; j++) sum += *filter++ * g.read(x, n, channel / g.outputs, y, i, column, j);
   }
-  out[offset] = tail(sum, channel, offset);
+  out[offset] = epilogue(sum, channel, offset);
 }
 
 // The position whose window has this tap on this pixel, or a negative number.
-DEVICE int position_of(WindowAxis sweep, int pixel, int tap, int positions) {
-  i64 distance = pixel - sweep.pixel(0, tap);
-  bool is_hit = distance >= 0 && distance % sweep.stride == 0 && distance / sweep.stride < positions;
-  return is_hit ? distance / sweep.stride : -1;
+DEVICE int position_of(WindowAxis axis, int pixel, int tap, int positions) {
+  i64 distance = pixel - axis.pixel(0, tap);
+  bool is_hit = distance >= 0 && distance % axis.stride == 0 && distance / axis.stride < positions;
+  return is_hit ? distance / axis.stride : -1;
 }
 
 // Each result gathers what a transposed convolution would scatter to it, so no sum needs atomics.
-KERNEL convolve_transposed(const float* x, const float* filter, float* out, Geometry g, int count, Tail tail) {
+KERNEL convolve_transposed(const float* x, const float* filter, float* out, Geometry g, int count, EpilogueArgs epilogue) {
   unsigned offset = thread_index();
   if (offset >= count) return;
   int n = g.result.along(0, offset), channel = g.result.along(1, offset);
@@ -154,5 +165,5 @@ KERNEL convolve_transposed(const float* x, const float* filter, float* out, Geom
       }
     }
   }
-  out[offset] = tail(sum, channel, offset);
+  out[offset] = epilogue(sum, channel, offset);
 }

@@ -1,335 +1,255 @@
-//! Matrix products and convolutions, and the epilogues of those that a library computes.
+//! What matrix products and convolutions share: their epilogue, and handing the sums to a library.
+//!
+//! Our own kernels apply the epilogue as they store each sum. A library writes bare sums, so the kernel `finish`
+//! then applies it in a second pass. So it does for a residual that broadcasts.
 
-use std::ptr::null_mut;
+use std::ptr::null;
 use std::sync::Arc;
 
-use super::chain::{functions, unary};
-use super::{F32, Image, Walk, address};
-use crate::cuda::launch::{Argument, Function, KernelSource, Launcher, THREADS, index};
-use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
-use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul, Products, Scale, Unary, WindowAxis};
+use smallvec::{SmallVec, smallvec};
+
+use super::arguments::{Constant, Walk};
+use super::checked::{Addresses, GpuLaunch};
+use super::functions;
+use crate::cuda::runtime::launch::{Argument, Function, Grid, Launcher, to_i32};
+use crate::cuda::runtime::source::KernelSource;
+use crate::kernel::{Decline, SpecialiseContext};
+use crate::ops::{Epilogue, Scale, Unary};
 use crate::shape::Dims;
-use crate::{DType, DenseTensor, DeviceContext, Layout, Result, strided};
+use crate::{DType, DenseTensor, Result};
 
-register!(Gemm, "gemm", F32);
-register!(Convolution, "convolve", F32);
-register!(Transposed, "convolve", F32);
-
+/// The rows and the columns of the tile that one block computes. Must match `product.cu`.
 const TILE: usize = 64;
-const FINISH: &[&str] = &[include_str!("epilogue.cuh")];
-const PRODUCTS: &[&str] = &[include_str!("epilogue.cuh"), include_str!("product.cu")];
 
-fn source(name: &'static str, activation: Option<Unary>) -> Option<KernelSource> {
-    let activated = activation.map_or(Some("x".into()), |op| unary(op, "x"))?;
-    Some(
-        KernelSource::new(name, if name == "finish" { FINISH } else { PRODUCTS })
-            .define("ACTIVATE(x)", format_args!("({activated})")),
-    )
+/// The C expression for an activation of `x`.
+fn activation_of_x(activation: Option<Unary>) -> Result<String, Decline> {
+    let Some(activation) = activation else { return Ok("x".into()) };
+    Ok(functions::apply(activation, "x").ok_or("it lacks the activation")?)
 }
 
-fn supports_epilogue(epilogue: Epilogue) -> Result<(), Decline> {
-    require(epilogue.activation.is_none_or(|op| unary(op, "x").is_some()), "it lacks the activation")
+fn source(name: &'static str, activation: Option<Unary>) -> Result<KernelSource, Decline> {
+    const EPILOGUE: &str = include_str!("epilogue.cuh");
+    // The second pass is compiled without the products, which take far longer.
+    let files: &[&str] = if name == "finish" { &[EPILOGUE] } else { &[EPILOGUE, include_str!("product.cu")] };
+    Ok(KernelSource::new(name, files)
+        .define("ACTIVATE(x)", format_args!("({})", activation_of_x(activation)?)))
 }
 
-/// One source holds all the products.
+/// The second pass with every activation, and two sources of `product.cu`, each of which has all its kernels.
 pub(super) fn sources() -> Vec<KernelSource> {
-    let epilogues = functions().into_iter().map(|op| source("finish", Some(op)));
-    epilogues.chain([source("gemm", None), source("gemm", Some(Unary::Gelu))]).flatten().collect()
+    let second_passes = functions::examples().into_iter().map(|op| source("finish", Some(op)));
+    second_passes.chain([source("gemm", None), source("gemm", Some(Unary::Gelu))]).flatten().collect()
 }
 
+/// The extents of a product that is computed in tiles.
 #[repr(C)]
-struct Tail {
-    bias: *mut u8,
-    residual: *mut u8,
+pub(super) struct Sizes {
+    rows: i32,
+    depth: i32,
+    columns: i32,
+}
+
+impl Argument for Sizes {}
+
+impl Sizes {
+    pub fn new(rows: usize, depth: usize, columns: usize) -> Result<Self> {
+        Ok(Self { rows: to_i32(rows)?, depth: to_i32(depth)?, columns: to_i32(columns)? })
+    }
+
+    /// The grid that has a block for each tile of `batch` such products.
+    pub fn grid(&self, batch: usize) -> Result<Grid> {
+        let tiles = (self.rows as usize).div_ceil(TILE) * (self.columns as usize).div_ceil(TILE);
+        Grid::of_blocks(tiles * batch)
+    }
+}
+
+/// An epilogue, as the kernels take it.
+#[repr(C)]
+struct EpilogueArgs {
+    /// Null if there is none.
+    bias: *const u8,
+    /// Null if there is none.
+    residual: *const u8,
     scale: f32,
     shift: f32,
+    /// Zero if the kernel is to store its sums as they are, for a second pass.
     is_applied: i32,
 }
 
-/// Rows, depth and columns.
-#[repr(C)]
-struct Sizes([i32; 3]);
+impl Argument for EpilogueArgs {}
 
-#[repr(C)]
-struct Strides([i32; 4]);
-
-#[repr(C)]
-struct Geometry {
-    image: Image,
-    result: Image,
-    /// Taps, stride, dilation and leading padding.
-    sweeps: [[i32; 4]; 2],
-    /// The inputs and the outputs of one group.
-    channels: [i32; 2],
-}
-
-impl Argument for Tail {}
-impl Argument for Sizes {}
-impl Argument for Strides {}
-impl Argument for Geometry {}
-
-impl Sizes {
-    /// With the threads of a batch of such products.
-    fn new(rows: usize, depth: usize, columns: usize, batch: usize) -> Result<(Self, usize)> {
-        let threads = rows.div_ceil(TILE) * columns.div_ceil(TILE) * batch * THREADS;
-        Ok((Self([index(rows)?, index(depth)?, index(columns)?]), threads))
+impl EpilogueArgs {
+    fn new(epilogue: &Epilogue, inputs: &[*const u8], is_applied: bool) -> Self {
+        let affine = epilogue.affine.unwrap_or(Scale::IDENTITY);
+        Self {
+            bias: epilogue.bias_in(inputs).unwrap_or(null()),
+            residual: epilogue.residual_in(inputs).unwrap_or(null()),
+            scale: affine.scale as f32,
+            shift: affine.bias as f32,
+            is_applied: is_applied.into(),
+        }
     }
 }
 
-impl Geometry {
-    fn new(
-        layout: Layout,
-        groups: usize,
-        image: &DenseTensor,
-        (sweeps, dims): ([WindowAxis; 2], [usize; 4]),
-    ) -> Result<Self> {
-        let [down, across] = sweeps.map(|WindowAxis { taps, stride, dilation, before, .. }| {
-            index(before).map(|before| [taps as i32, stride as i32, dilation as i32, before])
-        });
-        let [image, result] = [image.dims(), &dims].map(|dims| Image::new(layout, dims));
-        let channels = [&image, &result].map(|image| (image.extents[1] as usize / groups) as i32);
-        Ok(Self { image, result, sweeps: [down?, across?], channels })
-    }
-}
-
-/// A product's own kernel, and the one that applies its epilogue in a pass of its own.
-struct Functions {
+/// One of the kernels of `product.cu` with an epilogue, and the second pass with the same one.
+pub(super) struct PreparedProduct {
     epilogue: Epilogue,
     product: Function,
-    finish: Function,
+    second_pass: Function,
 }
 
-/// Has a library write the bare sums at an address, and tells whether it could.
-type Library<'a> = &'a dyn Fn(*mut u8) -> Result<bool>;
-
-impl Functions {
-    fn new(name: &'static str, epilogue: Epilogue) -> Result<Self, Decline> {
-        let function =
-            |name| Function::new(source(name, epilogue.activation).ok_or("it lacks the activation")?);
-        Ok(Self { epilogue, product: function(name)?, finish: function("finish")? })
+impl PreparedProduct {
+    pub fn supports(epilogue: Epilogue) -> Result<(), Decline> {
+        activation_of_x(epilogue.activation)?;
+        Ok(())
     }
 
-    /// `dims` are the product's, which are the result's unless the residual broadcasts it.
-    fn run(
-        &self,
-        launcher: &Launcher,
-        (inputs, out): (&[&DenseTensor], &DenseTensor),
-        (dims, channel_axis): (&[usize], usize),
-        library: Library,
-        own: impl FnOnce(*mut u8, &Tail) -> Result<()>,
-    ) -> Result<()> {
-        let (bias, residual) = (self.epilogue.bias_in(inputs), self.epilogue.residual_in(inputs));
-        let [bias_at, residual_at] = [bias, residual].map(|operand| operand.map_or(Ok(null_mut()), address));
-        let Scale { scale, bias: shift } = self.epilogue.affine.unwrap_or(Scale::IDENTITY);
-        let tail = Tail {
-            bias: bias_at?,
-            residual: residual_at?,
-            scale: scale as f32,
-            shift: shift as f32,
-            is_applied: 1,
-        };
-        let sums = match dims == out.dims() {
-            true => out.clone(),
-            false => DenseTensor::allocate(launcher.stream.device().allocator(), DType::F32, dims)?,
-        };
-        let queued = library(address(&sums)?).and_then(|is_done| {
-            let is_fused = !is_done && residual.is_none_or(|residual| residual.dims() == dims);
-            if !is_done {
-                own(address(&sums)?, &Tail { is_applied: is_fused.into(), ..tail })?;
-            }
-            if is_fused || self.epilogue == Epilogue::default() {
-                return Ok(());
-            }
-            let channels: Dims =
-                (0..dims.len()).map(|axis| if axis == channel_axis { dims[axis] } else { 1 }).collect();
-            let operands = [dims, &channels, residual.map_or(&[], DenseTensor::dims)];
-            let strides = operands.map(|dims| strided::broadcast(dims, out.dims().len()));
-            let walk = Walk::new(out.dims(), strides.each_ref().map(|strides| &strides[..]));
-            launcher.launch(
-                &self.finish,
-                out.numel(),
-                &[&address(&sums)?, &address(out)?, &index(out.numel())?, &walk, &tail],
-            )
-        });
-        if !sums.aliases(out) {
-            sums.record_stream(launcher.stream);
+    pub fn new(kernel: &'static str, epilogue: Epilogue) -> Result<Arc<Self>, Decline> {
+        let product = Function::new(source(kernel, epilogue.activation)?)?;
+        let second_pass = Function::new(source("finish", epilogue.activation)?)?;
+        Ok(Arc::new(Self { epilogue, product, second_pass }))
+    }
+}
+
+/// How our own kernel computes the sums, for operands of given extents.
+pub(super) struct SumsGeometry {
+    /// The extents of the sums. They are the result's, unless the residual broadcasts them.
+    pub dims: Dims,
+    /// The axis of the sums that the bias runs along.
+    pub channel_axis: usize,
+    pub grid: Grid,
+    /// The kernel's arguments after the addresses of the two operands and the sums, and before the epilogue.
+    pub constants: Vec<Constant>,
+}
+
+/// The device addresses that a product itself needs, without its epilogue.
+#[derive(Clone, Copy)]
+pub(super) struct ProductAddresses {
+    /// The left matrices, or the image.
+    pub first: *const u8,
+    /// The right matrices, or the filter.
+    pub second: *const u8,
+    pub sums: *mut u8,
+}
+
+/// A library's way to compute the bare sums, for operands of given extents.
+pub(super) trait LibraryProduct: Send + Sync {
+    /// Queues the work, and tells whether the library could.
+    ///
+    /// # Safety
+    /// As for [`GpuLaunch::queue`]. The sums must overlap neither operand.
+    unsafe fn queue(&self, launcher: &Launcher, addresses: ProductAddresses) -> Result<bool>;
+}
+
+/// The launch of a matrix product or a convolution.
+pub(super) struct ProductLaunch {
+    kernel: Arc<PreparedProduct>,
+    sums: SumsGeometry,
+    /// What is tried before our own kernel.
+    library: Option<Box<dyn LibraryProduct>>,
+    /// Whether the sums have the result's extents, and so can go into its memory.
+    sums_fill_result: bool,
+    /// Whether our own kernel can apply the epilogue, which it cannot if the residual has other extents.
+    can_fuse: bool,
+    second_pass: SecondPass,
+}
+
+/// The geometry of the kernel `finish`, which has a thread for each element of the result.
+struct SecondPass {
+    grid: Grid,
+    count: i32,
+    /// Follows the sums, the bias and the residual.
+    walk: Walk<3>,
+}
+
+impl ProductLaunch {
+    /// # Safety
+    /// The geometry's constants must match the parameters of the prepared kernel. With them and the geometry's grid,
+    /// the kernel must stay inside the context's operands and inside sums of the geometry's extents.
+    pub unsafe fn new(
+        kernel: &Arc<PreparedProduct>,
+        sums: SumsGeometry,
+        context: &SpecialiseContext,
+    ) -> Result<Self> {
+        let result = &context.outputs[0];
+        let residual = kernel.epilogue.residual_in(context.inputs).map(DenseTensor::dims);
+        // The bias broadcasts like a tensor that has extent 1 on all the sums' axes but the channels.
+        let mut bias = Dims::from_elem(1, sums.dims.len());
+        if let Some(&channels) = sums.dims.get(sums.channel_axis) {
+            bias[sums.channel_axis] = channels;
         }
-        queued
-    }
-}
-
-pub(in crate::cuda) struct Gemm(MatMul, Functions);
-
-impl Prepare for Gemm {
-    type Op = MatMul;
-
-    fn supports(op: &MatMul, _: &PrepareContext) -> Result<(), Decline> {
-        supports_epilogue(op.epilogue)
-    }
-
-    fn prepare(op: &MatMul, _: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self(op.clone(), Functions::new("gemm", op.epilogue)?))
-    }
-}
-
-impl Gemm {
-    pub fn run_with(
-        &self,
-        launcher: &Launcher,
-        inputs: &[&DenseTensor],
-        out: &DenseTensor,
-        library: &dyn Fn(&Products, *mut u8) -> Result<bool>,
-    ) -> Result<()> {
-        let (products, a, b) = (self.0.products(inputs)?, address(inputs[0])?, address(inputs[1])?);
-        let Products { rows, depth, columns, strides: [left, right], ref batch, ref dims } = products;
-        let shape = (&dims[..], dims.len().saturating_sub(1));
-        self.1.run(launcher, (inputs, out), shape, &|sums| library(&products, sums), |sums, tail| {
-            let (sizes, threads) =
-                Sizes::new(rows, depth, columns, dims.iter().product::<usize>() / (rows * columns))?;
-            let strides = Strides([left[0], left[1], right[0], right[1]].map(|stride| stride as i32));
-            let channels = index(dims.last().copied().unwrap_or(1))?;
-            launcher.launch(
-                &self.1.product,
-                threads,
-                &[&a, &b, &sums, &sizes, &strides, &Walk::from(batch), &channels, tail],
-            )
+        let second_pass = SecondPass {
+            grid: Grid::of_threads(result.numel())?,
+            count: to_i32(result.numel())?,
+            walk: Walk::broadcasting(result.dims(), [&sums.dims, &bias, residual.unwrap_or(&[])]),
+        };
+        Ok(Self {
+            kernel: kernel.clone(),
+            library: None,
+            sums_fill_result: sums.dims.as_slice() == result.dims(),
+            can_fuse: residual.is_none_or(|residual| residual == sums.dims.as_slice()),
+            sums,
+            second_pass,
         })
     }
-}
 
-impl Kernel for Gemm {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
-    }
-}
-
-impl Launch for Gemm {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        Launcher::on(context, |launcher| self.run_with(launcher, inputs, &outputs[0], &|_, _| Ok(false)))
-    }
-}
-
-pub(in crate::cuda) struct Convolution {
-    pub op: Conv2d,
-    is_depthwise: bool,
-    functions: Functions,
-}
-
-impl Prepare for Convolution {
-    type Op = Conv2d;
-
-    fn supports(op: &Conv2d, _: &PrepareContext) -> Result<(), Decline> {
-        supports_epilogue(op.epilogue)
+    /// Has a library compute the sums whenever it can. It must have been set up for the same operands.
+    pub fn use_library(&mut self, library: impl LibraryProduct + 'static) {
+        self.library = Some(Box::new(library));
     }
 
-    fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let is_depthwise = Self::is_depthwise(op, context);
-        let functions =
-            Functions::new(if is_depthwise { "convolve_depthwise" } else { "convolve" }, op.epilogue)?;
-        Ok(Self { op: op.clone(), is_depthwise, functions })
-    }
-}
-
-impl Convolution {
-    pub fn is_depthwise(op: &Conv2d, context: &PrepareContext) -> bool {
-        op.groups > 1 && context.inputs[1].with_rank(4, "the filter").is_ok_and(|filter| filter[1] == Some(1))
-    }
-
-    pub fn run_with(
-        &self,
-        launcher: &Launcher,
-        inputs: &[&DenseTensor],
-        out: &DenseTensor,
-        library: Library,
-    ) -> Result<()> {
-        let (&Conv2d { layout, groups, .. }, x, filter) =
-            (&self.op, address(inputs[0])?, address(inputs[1])?);
-        let found @ (_, dims) = self.op.geometry(inputs)?;
-        let (geometry, function) =
-            (Geometry::new(layout, groups, inputs[0], found)?, &self.functions.product);
-        let (count, channels): (usize, _) = (dims.iter().product(), inputs[1].dims()[0]);
-        self.functions.run(launcher, (inputs, out), (&dims, layout.channel_axis(4)), library, |sums, tail| {
-            if self.is_depthwise {
-                return launcher.launch(
-                    function,
-                    count,
-                    &[&x, &filter, &sums, &geometry, &index(count)?, tail],
-                );
+    /// Queues the product into `sums`, and the epilogue into the result.
+    ///
+    /// # Safety
+    /// As for [`GpuLaunch::queue`], which also goes for `sums`. That may be the result itself if it has their extents.
+    unsafe fn queue_through(&self, launcher: &Launcher, addresses: &Addresses, sums: *mut u8) -> Result<()> {
+        let epilogue = &self.kernel.epilogue;
+        let product = ProductAddresses { first: addresses.inputs[0], second: addresses.inputs[1], sums };
+        let is_queued = match &self.library {
+            // SAFETY: the caller promises the addresses, and a product never overwrites an operand.
+            Some(library) => unsafe { library.queue(launcher, product) }?,
+            None => false,
+        };
+        let is_fused = !is_queued && self.can_fuse;
+        if !is_queued {
+            let fused = EpilogueArgs::new(epilogue, &addresses.inputs, is_fused);
+            let mut arguments: SmallVec<[&dyn Argument; 8]> =
+                smallvec![&product.first as _, &product.second as _, &sums as _];
+            for constant in &self.sums.constants {
+                arguments.push(&**constant);
             }
-            let (sizes, threads) =
-                Sizes::new(channels / groups, inputs[1].numel() / channels, count / channels, groups)?;
-            launcher.launch(function, threads, &[&x, &filter, &sums, &geometry, &sizes, tail])
-        })
-    }
-}
-
-impl Kernel for Convolution {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
-    }
-}
-
-impl Launch for Convolution {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        Launcher::on(context, |launcher| self.run_with(launcher, inputs, &outputs[0], &|_| Ok(false)))
-    }
-}
-
-struct Transposed(Conv2dTranspose, Functions);
-
-impl Prepare for Transposed {
-    type Op = Conv2dTranspose;
-
-    fn supports(op: &Conv2dTranspose, _: &PrepareContext) -> Result<(), Decline> {
-        supports_epilogue(op.epilogue)
-    }
-
-    fn prepare(op: &Conv2dTranspose, _: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self(op.clone(), Functions::new("convolve_transposed", op.epilogue)?))
-    }
-}
-
-impl Kernel for Transposed {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
-    }
-}
-
-impl Launch for Transposed {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let (&Conv2dTranspose { layout, groups, .. }, x, filter) =
-            (&self.0, address(inputs[0])?, address(inputs[1])?);
-        let found @ (_, dims) = self.0.geometry(inputs)?;
-        let (geometry, count) = (Geometry::new(layout, groups, inputs[0], found)?, dims.iter().product());
-        Launcher::on(context, |launcher| {
-            self.1.run(
-                launcher,
-                (inputs, &outputs[0]),
-                (&dims, layout.channel_axis(4)),
-                &|_| Ok(false),
-                |sums, tail| {
-                    launcher.launch(
-                        &self.1.product,
-                        count,
-                        &[&x, &filter, &sums, &geometry, &index(count)?, tail],
-                    )
-                },
+            arguments.push(&fused);
+            // SAFETY: the caller of `new` promised the constants and the grid. The shape rule gives the bias one
+            // element for each channel, and the residual is read only if it has the extents of the sums.
+            unsafe { launcher.launch(&self.kernel.product, self.sums.grid, &arguments) }?;
+        }
+        if is_fused || *epilogue == Epilogue::default() {
+            return Ok(());
+        }
+        let SecondPass { grid, count, walk } = &self.second_pass;
+        let applied = EpilogueArgs::new(epilogue, &addresses.inputs, true);
+        // SAFETY: these are the parameters of `finish`, and the walk stays inside tensors of the promised extents. If
+        // the sums are in the result, only the thread that writes an element reads it, and it reads first.
+        unsafe {
+            launcher.launch(
+                &self.kernel.second_pass,
+                *grid,
+                &[&sums, &addresses.outputs[0], count, walk, &applied],
             )
-        })
+        }
+    }
+}
+
+impl GpuLaunch for ProductLaunch {
+    unsafe fn queue(&self, launcher: &Launcher, addresses: &Addresses) -> Result<()> {
+        if self.sums_fill_result {
+            // SAFETY: the caller promises the addresses, and the result has the extents of the sums.
+            return unsafe { self.queue_through(launcher, addresses, addresses.outputs[0]) };
+        }
+        let sums = DenseTensor::allocate(launcher.stream.device().allocator(), DType::F32, &self.sums.dims)?;
+        // SAFETY: the caller promises the addresses. The sums are new, and are kept for the stream just below.
+        let outcome = unsafe { self.queue_through(launcher, addresses, sums.address()?) };
+        sums.record_stream(launcher.stream);
+        outcome
     }
 }

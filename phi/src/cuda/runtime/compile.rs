@@ -1,0 +1,69 @@
+//! Compiles kernels with NVRTC.
+
+use std::ffi::{CString, c_int};
+
+use super::disk_cache::CacheEntry;
+use crate::Result;
+use crate::cuda::sys::nvrtc::{self, Program};
+
+/// NVRTC, set up for one architecture.
+pub struct Compiler {
+    /// The option that names the architecture.
+    target_option: CString,
+    /// Whether NVRTC can make the GPU's own code. For a newer GPU it makes PTX, which the driver finishes.
+    is_native: bool,
+    /// Tells this compiler from any other that may have written to the cache.
+    identity: String,
+}
+
+impl Compiler {
+    /// Sets up for a GPU with this architecture, such as 90. It needs no driver.
+    pub fn new(architecture: c_int) -> Result<Self> {
+        let version = nvrtc::version()?;
+        let runnable = nvrtc::architectures()?.into_iter().filter(|&known| known <= architecture);
+        let Some(nearest) = runnable.max() else {
+            bail!(
+                Unavailable,
+                "NVRTC {version} is too new for an sm_{architecture} GPU: install that of CUDA 12"
+            )
+        };
+        let is_native = nearest == architecture;
+        let target = if is_native { "sm" } else { "compute" };
+        let target_option = format!("--gpu-architecture={target}_{nearest}");
+        let identity = format!("{version} {target_option} {}", describe_build()?);
+        Ok(Self { target_option: c_string(&target_option)?, is_native, identity })
+    }
+
+    /// Compiles a source to an image that the driver can load.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        let mut program = Program::new(&c_string(source)?, c"oarlock.cu")?;
+        if let Err(error) = program.compile(&[&self.target_option, c"--std=c++17"]) {
+            let log = program.log().unwrap_or_default();
+            let words: Vec<_> = log.split_whitespace().collect();
+            return Err(error.context(words.join(" ")));
+        }
+        if self.is_native { program.cubin() } else { program.ptx() }
+    }
+
+    /// Like [`Self::compile`], through the cache on disk.
+    pub(super) fn compile_cached(&self, source: &str) -> Result<Vec<u8>> {
+        let Some(entry) = CacheEntry::new(&self.identity, source) else { return self.compile(source) };
+        if let Some(image) = entry.read() {
+            return Ok(image);
+        }
+        let image = self.compile(source)?;
+        // A cache that cannot be written only costs the next process a compilation.
+        let _ = entry.write(&image);
+        Ok(image)
+    }
+}
+
+/// The size and the age of NVRTC's file, since its patch releases all report the same version.
+fn describe_build() -> Result<String> {
+    let Some(Ok(file)) = nvrtc::file()?.map(std::fs::metadata) else { return Ok(String::new()) };
+    Ok(format!("{} {:?}", file.len(), file.modified().ok()))
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| error!(Fatal, "a kernel's source holds a zero"))
+}
