@@ -14,6 +14,11 @@ void Relu(const phi::Context& context, const phi::DenseTensor& x, phi::DenseTens
   T* values = context.template Alloc<T>(&result);
   std::transform(x.data<T>(), x.data<T>() + x.numel(), values, [](T value) { return std::max<T>(value, 0); });
   out->ShareDataWith(result);
+  // The operand has no LoD, so this is allowed.
+  out->share_lod(x);
+#ifdef SETS_LOD
+  out->ResetLoD({{0, size_t(x.dims()[0])}});
+#endif
 }
 
 template <typename T>

@@ -71,6 +71,17 @@ def test_kernels_on_the_c_interface_run(command, plugin, tmp_path, release):
     assert all(words in message for words in ["too many rows", "on FakeCPU:0", "in pd_op.matmul"])
 
 
+def test_a_kernel_that_sets_a_lod_is_refused(command, plugin, tmp_path):
+    paddle = from_xtask("PADDLE3_INCLUDE").parent / "base/libpaddle.so"
+    environment = plugin("-DCHECKED", "-DSETS_LOD", SOURCES / "kernels.cc", "-Wl,--no-as-needed", paddle)
+    with_relu = FIXTURES / "paddle3-pir/head"
+    inputs, _ = next(recorded_calls(with_relu))
+    np.savez(tmp_path / "in.npz", **inputs)
+    options = ["--inputs", "in.npz", "--place", "FakeCPU", "--no-fallback"]
+    message = command("run", with_relu, *options, env=environment, status=1)
+    assert "a LoD with PD_TensorResetLoD, which is not supported" in message and "in pd_op.relu" in message
+
+
 @pytest.mark.parametrize(
     ("flaw", "words"),
     [

@@ -1,77 +1,107 @@
-//! A plugin's kernel as one of ours.
+//! Offers a plugin's kernels to the registry, and runs them.
 
 use std::any::Any;
-use std::cell::UnsafeCell;
+use std::cell::{RefCell, UnsafeCell};
 use std::sync::Arc;
 
 use plugin_abi::data_layout;
-use plugin_abi::kernel::argument;
+use plugin_abi::kernel::{KernelFn, argument};
 
-use super::arguments::{Argument, Invocation};
-use super::code_of;
+use super::dtype::code_of;
+use super::invocation::{Argument, Invocation, take_failure};
+use super::plugin::Plugin;
 use super::registration::Registration;
-use super::runtime::Plugin;
+use super::shim::Shim;
 use super::signature::{Call, Operands, calls};
 use super::tensor::PluginTensor;
 use crate::kernel::{Decline, Kernel, Launch, PrepareContext, SpecialiseContext, require};
 use crate::registry::{KernelProvider, Offer};
-use crate::{DenseTensor, DeviceContext, Layout, Op, Result};
+use crate::{DType, DenseTensor, DeviceContext, Layout, Op, Result};
 
+inventory::submit! { KernelProvider(offer) }
+
+const MISMATCH: &str = "its arguments are not those of Paddle's kernel";
+
+/// The first of an operator's calls that the context's plugin can serve, or else why it cannot serve the last.
+fn offer(op: &dyn Op, context: &PrepareContext) -> Option<Offer> {
+    let driver: &'static dyn Any = context.device.device()?.driver();
+    let plugin = driver.downcast_ref::<Plugin>()?;
+    let mut refusal = None;
+    for call in calls(op, context.inputs) {
+        let Some(candidates) = plugin.kernels.get(call.name) else { continue };
+        match PluginKernel::new(plugin.shim, candidates, &call, op.layout(), context) {
+            Ok(kernel) => return Some(Offer { name: call.name, kernel: Ok(Arc::new(kernel)) }),
+            Err(decline) => refusal = Some(Offer { name: call.name, kernel: Err(decline) }),
+        }
+    }
+    refusal
+}
+
+/// The first of the kernels of one name that takes this element type and layout.
+fn find_kernel(
+    candidates: &[Registration],
+    dtype: DType,
+    layout: Option<Layout>,
+) -> Result<&Registration, Decline> {
+    let layout = if layout == Some(Layout::Nhwc) { data_layout::NHWC } else { data_layout::NCHW };
+    let mut of_type = candidates.iter().filter(|kernel| kernel.dtype == code_of(dtype)).peekable();
+    require(of_type.peek().is_some(), "it does not cover this element type")?;
+    let found = of_type.find(|kernel| kernel.layout == data_layout::ANY || kernel.layout == layout);
+    Ok(found.ok_or("it needs another layout")?)
+}
+
+/// A plugin's kernel, with the attributes of one operator.
 struct PluginKernel {
-    plugin: &'static Plugin,
-    registration: &'static Registration,
+    shim: &'static Shim,
+    entry: KernelFn,
+    /// What errors call it.
+    description: String,
     operands: Operands,
     attributes: Vec<Argument>,
 }
 
-inventory::submit! { KernelProvider(offer) }
+impl PluginKernel {
+    /// Picks a kernel for a call, and checks that it declares the arguments that the call has.
+    fn new(
+        shim: &'static Shim,
+        candidates: &[Registration],
+        call: &Call,
+        layout: Option<Layout>,
+        context: &PrepareContext,
+    ) -> Result<Self, Decline> {
+        let declared = find_kernel(candidates, context.inputs[0].dtype, layout)?;
+        let inputs = match call.operands {
+            Operands::AsOneList => vec![argument::LIST_TENSOR],
+            Operands::InOrder | Operands::Reversed => vec![argument::TENSOR; context.inputs.len()],
+        };
+        require(declared.inputs == inputs && declared.outputs == [argument::TENSOR], MISMATCH)?;
+        require(declared.attributes.len() == call.attributes.len(), MISMATCH)?;
+        let mut attributes = Vec::new();
+        for (attribute, &declared_type) in call.attributes.iter().zip(&declared.attributes) {
+            attributes.push(Argument::new(attribute, declared_type).ok_or(MISMATCH)?);
+        }
+        let description = format!("kernel {}", call.name);
+        Ok(Self { shim, entry: declared.entry, description, operands: call.operands, attributes })
+    }
 
-/// The first of an operator's calls that the plugin can serve, or else why it cannot serve the last.
-fn offer(op: &dyn Op, context: &PrepareContext) -> Option<Offer> {
-    let driver: &'static dyn Any = context.device.device()?.driver();
-    let plugin = driver.downcast_ref::<Plugin>()?;
-    let is_registered = |call: &Call| plugin.kernels.iter().any(|kernel| kernel.name == call.name);
-    let attempts = calls(op, context.inputs).into_iter().filter(is_registered);
-    let attempts =
-        attempts.map(|call| Offer { name: call.name, kernel: bind(plugin, &call, op.layout(), context) });
-    attempts.reduce(|first, next| if first.kernel.is_ok() { first } else { next })
-}
-
-fn bind(
-    plugin: &'static Plugin,
-    call: &Call,
-    layout: Option<Layout>,
-    context: &PrepareContext,
-) -> Result<Arc<dyn Kernel>, Decline> {
-    let layout = if layout == Some(Layout::Nhwc) { data_layout::NHWC } else { data_layout::NCHW };
-    let key = (call.name, code_of(context.inputs[0].dtype));
-    let mut candidates =
-        plugin.kernels.iter().filter(|kernel| (&*kernel.name, kernel.dtype) == key).peekable();
-    require(candidates.peek().is_some(), "it does not cover this element type")?;
-    let registration = candidates
-        .find(|kernel| [data_layout::ANY, layout].contains(&kernel.layout))
-        .ok_or("it needs another layout")?;
-
-    const MISMATCH: &str = "its arguments are not those of Paddle's kernel";
-    let inputs = if call.operands == Operands::AsOneList {
-        vec![argument::LIST_TENSOR]
-    } else {
-        vec![argument::TENSOR; context.inputs.len()]
-    };
-    let Registration { attributes: declared, outputs, .. } = registration;
-    require(
-        registration.inputs == inputs
-            && *outputs == [argument::TENSOR]
-            && declared.len() == call.attributes.len(),
-        MISMATCH,
-    )?;
-    let attributes =
-        call.attributes.iter().zip(declared).map(|(attribute, &declared)| Argument::new(attribute, declared));
-    let attributes = attributes.collect::<Option<_>>().ok_or(MISMATCH)?;
-    Ok(Arc::new(PluginKernel { plugin, registration, operands: call.operands, attributes }))
+    /// Calls the kernel. Its device must be current.
+    fn invoke(&self, invocation: &Invocation) -> Result<()> {
+        // A plugin may have used the interface outside any kernel.
+        take_failure();
+        let context = std::ptr::from_ref(invocation).expose_provenance();
+        // SAFETY: a kernel takes only its context, whose contents `new` has checked against the kernel's declaration.
+        let outcome = unsafe { self.shim.call(&self.description, self.entry as _, &[context]) };
+        // If a request of the kernel's has failed, our reason is clearer than any exception that it threw in turn.
+        if let Some(failure) = take_failure() {
+            return Err(failure);
+        }
+        outcome?;
+        Ok(())
+    }
 }
 
 impl Kernel for PluginKernel {
+    /// The interface has no step for each shape, so a plugin's kernel does all its work in every call.
     fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
         Ok(self)
     }
@@ -87,27 +117,30 @@ impl Launch for PluginKernel {
         let Some(device) = context.device() else {
             bail!(Fatal, "a plugin's kernel was run without its device")
         };
+        let result = &mut outputs[0];
         let mut inputs: Vec<_> =
             inputs.iter().map(|input| UnsafeCell::new(PluginTensor::input(input))).collect();
         if self.operands == Operands::Reversed {
             inputs.reverse();
         }
-        let (output, (temporaries, failure)) = (PluginTensor::output(&outputs[0]).into(), Default::default());
-        let invocation =
-            Invocation { context, inputs, attributes: &self.attributes, output, temporaries, failure };
-        let outcome = device.call(|_, _| {
-            let (what, entry) = (format!("kernel {}", self.registration.name), self.registration.entry);
-            // SAFETY: the kernel takes its context, whose contents `bind` has checked against its declaration.
-            let called = unsafe {
-                self.plugin.shim.call(&what, entry as _, &[(&raw const invocation).expose_provenance()])
-            };
-            invocation.failure.get().cloned().map_or(called.map(drop), Err)
-        });
-        for temporary in
-            invocation.temporaries.take().into_iter().filter(|memory| !memory.aliases(&outputs[0]))
-        {
-            context.stream().into_iter().for_each(|stream| temporary.record_stream(stream));
+        let output = UnsafeCell::new(PluginTensor::output(result));
+        let invocation = Invocation {
+            context,
+            inputs,
+            attributes: &self.attributes,
+            output,
+            temporaries: RefCell::default(),
+        };
+        let outcome = device.call(|_, _| self.invoke(&invocation));
+        // Even a kernel that has failed may have queued work on its temporaries.
+        for temporary in invocation.temporaries.take() {
+            if let Some(stream) = context.stream()
+                && !temporary.aliases(result)
+            {
+                temporary.record_stream(stream);
+            }
         }
-        outcome.and_then(|()| invocation.output.into_inner().deliver(&mut outputs[0], context.stream()))
+        outcome?;
+        invocation.output.into_inner().deliver(result, context.stream())
     }
 }

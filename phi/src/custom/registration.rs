@@ -1,4 +1,4 @@
-//! The kernels that a plugin announces while it loads.
+//! Collects the kernels that a plugin registers while it loads.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
@@ -6,8 +6,12 @@ use std::ffi::{CStr, c_char, c_void};
 use plugin_abi::kernel::{ArgumentType, DefineArguments, KernelFn};
 use plugin_abi::{DataLayout, DataType};
 
+use super::list;
+
+/// One kernel of a plugin's, with the arguments that it declares.
 pub(super) struct Registration {
     pub name: String,
+    /// The device type that it is for.
     pub backend: String,
     pub dtype: DataType,
     pub layout: DataLayout,
@@ -18,16 +22,22 @@ pub(super) struct Registration {
 }
 
 thread_local! {
-    static ANNOUNCED: RefCell<Vec<Registration>> = const { RefCell::new(Vec::new()) };
+    /// A plugin registers on the thread that loads it, and does not say who it is.
+    static REGISTERED: RefCell<Vec<Registration>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs `load`, and returns what was registered meanwhile.
-pub(super) fn collect<T>(load: impl FnOnce() -> T) -> (T, Vec<Registration>) {
-    (load(), ANNOUNCED.take())
+/// Takes the kernels that have been registered on this thread since the last call.
+pub(super) fn take() -> Vec<Registration> {
+    REGISTERED.take()
 }
 
-/// The function that adjusts a kernel's argument types is not called: the operator's own rule gives them.
-/// The variadic entry point serves only Paddle's eager mode.
+/// `PD_RegisterPhiKernel`.
+///
+/// The function that adjusts a kernel's argument types is not called, since the operator's own rule gives them. The
+/// variadic entry point serves only Paddle's eager mode.
+///
+/// # Safety
+/// The names must be null or C strings, and each list must have the length that is given before it.
 pub(super) unsafe extern "C" fn register(
     name: *const c_char,
     backend: *const c_char,
@@ -39,19 +49,26 @@ pub(super) unsafe extern "C" fn register(
     attributes: *const ArgumentType,
     output_count: usize,
     outputs: *const ArgumentType,
-    _: Option<DefineArguments>,
+    _define_arguments: Option<DefineArguments>,
     entry: Option<KernelFn>,
-    _: *const c_void,
+    _variadic_entry: *const c_void,
 ) {
-    let Some(entry) = entry.filter(|_| !name.is_null() && !backend.is_null()) else { return };
-    // SAFETY: the interface promises C strings.
-    let [name, backend] =
-        [name, backend].map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
-    let lists = [(inputs, input_count), (attributes, attribute_count), (outputs, output_count)];
-    // SAFETY: the interface promises lists of these lengths.
-    let [inputs, attributes, outputs] =
-        lists.map(|(start, len)| unsafe { super::api::slice(start, len) }.to_vec());
-    ANNOUNCED.with_borrow_mut(|all| {
-        all.push(Registration { name, backend, dtype, layout, inputs, attributes, outputs, entry })
-    });
+    let Some(entry) = entry else { return };
+    if name.is_null() || backend.is_null() {
+        return;
+    }
+    // SAFETY: the names are not null, and the caller promises the rest.
+    let registration = unsafe {
+        Registration {
+            name: CStr::from_ptr(name).to_string_lossy().into_owned(),
+            backend: CStr::from_ptr(backend).to_string_lossy().into_owned(),
+            dtype,
+            layout,
+            inputs: list::copied(inputs, input_count),
+            attributes: list::copied(attributes, attribute_count),
+            outputs: list::copied(outputs, output_count),
+            entry,
+        }
+    };
+    REGISTERED.with_borrow_mut(|registered| registered.push(registration));
 }

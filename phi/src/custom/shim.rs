@@ -1,20 +1,33 @@
-//! The embedded library that stands in for `libpaddle.so`, and the guard around calls into a plugin.
+//! The embedded library that stands in for `libpaddle.so`.
+//!
+//! It exports the kernel interface that plugins link to, and has the C++ guard that every call into a plugin goes
+//! through, so that an exception never unwinds into Rust.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use plugin_abi::Status;
 
-use crate::Result;
+use super::api::lookup;
+use crate::sync::Once;
+use crate::{Error, Result};
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpaddle.so"));
 
-type Guard = unsafe extern "C" fn(*const c_void, *const usize, *mut Status, *mut c_char, usize) -> bool;
-type Lookup = unsafe extern "C" fn(*const c_char) -> *const c_void;
+/// The most arguments that the guard passes on. Must match `kernel_api.cc`.
+const MAX_ARGUMENTS: usize = 8;
+
+type Guard = unsafe extern "C" fn(
+    entry: *const c_void,
+    arguments: *const usize,
+    status: *mut Status,
+    message: *mut c_char,
+    message_size: usize,
+) -> bool;
+type Lookup = unsafe extern "C" fn(name: *const c_char) -> *const c_void;
 
 pub(super) struct Shim {
     guard: Guard,
@@ -23,16 +36,19 @@ pub(super) struct Shim {
     _file: File,
 }
 
-/// The loader's own words, which its error type keeps in its source.
-pub(super) fn loader_error(why: libloading::Error) -> crate::Error {
-    let detail = std::error::Error::source(&why).map_or_else(|| why.to_string(), ToString::to_string);
-    error!(Unavailable, "it cannot be loaded: {detail}")
+/// An error with the system loader's own message, which `libloading` keeps in the error's source.
+pub(super) fn loader_error(why: libloading::Error) -> Error {
+    match std::error::Error::source(&why) {
+        Some(detail) => error!(Unavailable, "it cannot be loaded: {detail}"),
+        None => error!(Unavailable, "it cannot be loaded: {why}"),
+    }
 }
 
 impl Shim {
+    /// The one copy in this process, which is loaded at first use.
     pub fn get() -> Result<&'static Self> {
-        static SHIM: OnceLock<Result<Shim>> = OnceLock::new();
-        SHIM.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        static SHIM: Once<Result<Shim>> = Once::new();
+        SHIM.get_or_init(Self::load)?.as_ref().map_err(Clone::clone)
     }
 
     fn load() -> Result<Self> {
@@ -43,45 +59,48 @@ impl Shim {
             Unavailable,
             "this process has imported Paddle, which plugins would attach to instead"
         );
-        // SAFETY: the name is a C string.
-        let descriptor = unsafe { libc::memfd_create(c"oarlock-kernel-api".as_ptr(), libc::MFD_CLOEXEC) };
-        if descriptor < 0 {
-            return Err(std::io::Error::last_os_error().into());
-        }
-        // SAFETY: the descriptor is new, and nothing else has it.
-        let mut file = unsafe { File::from_raw_fd(descriptor) };
+
+        let mut file = file_in_memory()?;
         file.write_all(IMAGE)?;
-        // SAFETY: the library is ours, and has these two symbols with these types.
-        unsafe {
-            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-            let library = Library::open(Some(&*path), RTLD_NOW | RTLD_LOCAL).map_err(loader_error)?;
-            library.get::<*mut Lookup>("oarlock_lookup").map_err(loader_error)?.write(super::api::lookup);
-            Ok(Self {
-                guard: *library.get("oarlock_guard").map_err(loader_error)?,
-                _library: library,
-                _file: file,
-            })
-        }
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        // SAFETY: the library is ours, and has no constructors of its own.
+        let library = unsafe { Library::open(Some(&*path), RTLD_NOW | RTLD_LOCAL) }.map_err(loader_error)?;
+        // SAFETY: `kernel_api.cc` defines a variable of this type, and nothing reads it before a plugin loads.
+        unsafe { library.get::<*mut Lookup>("oarlock_lookup").map_err(loader_error)?.write(lookup) };
+        // SAFETY: `kernel_api.cc` defines a function of this type, and the library is kept beside the pointer.
+        let guard = *unsafe { library.get::<Guard>("oarlock_guard") }.map_err(loader_error)?;
+        Ok(Self { guard, _library: library, _file: file })
     }
 
-    /// Calls a plugin's function. An exception becomes an error that calls the function `what`.
+    /// Calls a plugin's function. An exception becomes an error, in which the function is called `name`.
     ///
     /// # Safety
-    /// `entry` must take exactly these integers or pointers, and they must meet its contract.
-    pub unsafe fn call(&self, what: &str, entry: *const c_void, arguments: &[usize]) -> Result<Status> {
-        let (mut padded, mut status, mut message) = ([0; 8], 0, [0_u8; 512]);
+    /// `function` must take exactly these integers or pointers, and they must meet its contract. The status means
+    /// nothing unless it returns one.
+    pub unsafe fn call(&self, name: &str, function: *const c_void, arguments: &[usize]) -> Result<Status> {
+        let mut padded = [0; MAX_ARGUMENTS];
         padded[..arguments.len()].copy_from_slice(arguments);
-        // SAFETY: the caller vouches for the entry, and the guard writes within `message`.
-        if unsafe {
-            (self.guard)(entry, padded.as_ptr(), &mut status, message.as_mut_ptr().cast(), message.len())
-        } {
+        let mut status = 0;
+        let mut message = [0_u8; 512];
+        // SAFETY: the caller promises the function and its arguments, and the guard writes within `message`.
+        let has_returned = unsafe {
+            (self.guard)(function, padded.as_ptr(), &mut status, message.as_mut_ptr().cast(), message.len())
+        };
+        if has_returned {
             return Ok(status);
         }
         let message = CStr::from_bytes_until_nul(&message).unwrap_or_default().to_string_lossy();
-        bail!(
-            External,
-            "the plugin's {what} threw: {}",
-            message.split_whitespace().collect::<Vec<_>>().join(" ")
-        )
+        let words: Vec<_> = message.split_whitespace().collect();
+        bail!(External, "the plugin's {name} threw: {}", words.join(" "))
     }
+}
+
+fn file_in_memory() -> std::io::Result<File> {
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"oarlock-kernel-api".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(std::io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
 }

@@ -1,105 +1,93 @@
-//! Kunlun's runtime, as a [`Driver`].
+//! Finds the XPUs, and puts Kunlun's runtime behind [`Driver`].
 
-use std::collections::HashSet;
-use std::ffi::{c_int, c_void};
-use std::ptr::{NonNull, null_mut};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::{HashMap, HashSet};
+use std::ptr::NonNull;
+use std::sync::Arc;
 
+use super::bkcl::Bkcl;
 use super::ipc::Ipc;
-use super::library::{XreStatus, bkcl, open, xre};
+use super::xre::{DEFAULT_STREAM, Xre};
 use crate::comm::Communicator;
+use crate::device::discovery::Vendor;
 use crate::device::{Device, Direction, Driver, Handle, Memory, Priority, Timestamp};
-use crate::{Context, Place, Result, lock};
+use crate::sync::{OnceBox, ShortLock};
+use crate::{Place, Result};
 
 const VISIBLE_VARIABLE: &str = "XPU_VISIBLE_DEVICES";
-/// The runtime numbers simulated devices from here.
-const FIRST_SIMULATOR: c_int = 64;
 
-type CopyAsync =
-    unsafe extern "C" fn(*mut c_void, *const c_void, u64, xre::XPUMemcpyKind, xre::XPUStream) -> c_int;
+inventory::submit! { Vendor { kind: "xpu", discover: |found| found.add("xpu", discover()) } }
 
-pub(super) struct Xpu {
-    xre: xre::Functions,
-    /// Only some releases have it, and some of those do not declare it.
-    copy_async: Option<CopyAsync>,
-    bkcl: OnceLock<Result<bkcl::Functions>>,
-    ipc: OnceLock<Result<Ipc>>,
-    /// The runtime waits for one stream at a time, so waiting for a device needs a list of its streams.
-    streams: Mutex<Vec<Arc<OwnedStream>>>,
-    /// What it does with an event that was never recorded is not documented.
-    recorded: Mutex<HashSet<usize>>,
+fn discover() -> Result<Vec<Device>> {
+    check_visible_devices()?;
+    let xre = Xre::load()?;
+    let count = xre.device_count()?;
+    enforce!(count > 0, Unavailable, "the XPU runtime has no device");
+    let xpu: &'static Xpu = Box::leak(Box::new(Xpu {
+        xre,
+        bkcl: OnceBox::new(),
+        ipc: OnceBox::new(),
+        streams: ShortLock::new(HashMap::new()),
+        recorded_events: ShortLock::new(HashSet::new()),
+    }));
+    Ok((0..count as u32).map(|index| Device::new(Place::Xpu(index), xpu)).collect())
 }
 
-/// It is destroyed when nobody waits for it any more.
+/// The runtime selects and renumbers the devices in the list itself. As in Paddle, a blank list hides them all.
+fn check_visible_devices() -> Result<()> {
+    let Ok(list) = std::env::var(VISIBLE_VARIABLE) else { return Ok(()) };
+    enforce!(!list.trim_matches(['"', ' ']).is_empty(), Unavailable, "{VISIBLE_VARIABLE} is blank");
+    let is_valid = list.split(',').all(|id| id.trim().parse::<u32>().is_ok());
+    enforce!(is_valid, Unavailable, "{VISIBLE_VARIABLE} is {list:?}, not numbers separated by commas");
+    Ok(())
+}
+
+/// The driver of all the XPUs.
+struct Xpu {
+    xre: &'static Xre,
+    bkcl: OnceBox<Result<Bkcl>>,
+    ipc: OnceBox<Result<Ipc>>,
+    /// The live streams, by the address of their handles. The runtime can only wait for a device stream by stream.
+    streams: ShortLock<HashMap<usize, Arc<OwnedStream>>>,
+    /// The addresses of the events that have been recorded. What the runtime does with another is not documented.
+    recorded_events: ShortLock<HashSet<usize>>,
+}
+
+/// A stream that is destroyed once its `Stream` is gone and no wait for its whole device is using it.
 struct OwnedStream {
+    xre: &'static Xre,
     device: u32,
     handle: Handle,
-    destroy: Option<unsafe extern "C" fn(xre::XPUStream) -> c_int>,
 }
 
 impl Drop for OwnedStream {
     fn drop(&mut self) {
-        // SAFETY: the runtime made it, and this is its last user.
-        self.destroy.map(|destroy| unsafe { destroy(self.handle.0.cast()) });
+        // SAFETY: the runtime made the stream, and this was its last user. Nobody could hear of a failure.
+        let _ = unsafe { self.xre.destroy_stream(self.handle) };
     }
-}
-
-macro_rules! xre {
-    ($xpu:expr, $($call:tt)*) => { call!($xpu.xre, XreStatus, $($call)*) };
-}
-
-pub(crate) fn discover() -> Result<Vec<Device>> {
-    // The runtime renumbers the devices in the list itself. As in Paddle, a blank list hides them all.
-    if let Ok(list) = std::env::var(VISIBLE_VARIABLE) {
-        enforce!(!list.trim_matches(['"', ' ']).is_empty(), Unavailable, "{VISIBLE_VARIABLE} is blank");
-        let is_valid = list.split(',').all(|id| id.trim().parse::<u32>().is_ok());
-        enforce!(is_valid, Unavailable, "{VISIBLE_VARIABLE} is {list:?}, not numbers separated by commas");
-    }
-    let library = open("libxpurt.so")?;
-    // SAFETY: the symbols have the types that the SDK gives them.
-    let (copy_async, xre) = unsafe {
-        (library.get("xpu_memcpy_async").ok().map(|symbol| *symbol), xre::Functions::from_library(library))
-    };
-    let (xre, (bkcl, ipc, streams, recorded)) =
-        (xre.map_err(|why| error!(Unavailable, "{why}"))?, Default::default());
-    let (xpu, mut count): (&'static Xpu, _) =
-        (Box::leak(Box::new(Xpu { xre, copy_async, bkcl, ipc, streams, recorded })), 0);
-    xre!(xpu, xpu_device_count(&raw mut count))?;
-    enforce!(count > 0, Unavailable, "the XPU runtime has no device");
-    Ok((0..count as u32).map(|index| Device::new(Place::Xpu(index), xpu)).collect())
 }
 
 impl Xpu {
-    fn bkcl(&self) -> Result<&bkcl::Functions> {
-        let load = || {
-            // SAFETY: the symbols have the types that the SDK gives them.
-            unsafe { bkcl::Functions::from_library(open("libbkcl.so")?) }
-                .map_err(|why| error!(Unavailable, "{why}"))
-        };
-        self.bkcl.get_or_init(load).as_ref().map_err(Clone::clone)
+    fn bkcl(&self) -> Result<&Bkcl> {
+        self.bkcl.get_or_init(Bkcl::load).as_ref().map_err(Clone::clone)
     }
 
     fn ipc(&self) -> Result<&Ipc> {
-        let runtime =
-            self.xre.xpu_malloc.as_ref().ok().and_then(|&function| crate::foreign::file_of(function as _));
-        self.ipc.get_or_init(|| Ipc::beside(&runtime.unwrap_or_default())).as_ref().map_err(Clone::clone)
+        let load = || Ipc::beside(&self.xre.file().unwrap_or_default());
+        self.ipc.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 
     fn is_recorded(&self, event: Handle) -> bool {
-        lock(&self.recorded).contains(&event.0.addr())
+        self.recorded_events.lock().contains(&event.0.addr())
     }
 }
 
 impl Driver for Xpu {
     fn description(&self, device: u32) -> String {
-        let (mut major, mut minor, mut model) = (0, 0, 0);
-        let _ = xre!(self, xpu_get_runtime_version(&raw mut major, &raw mut minor));
-        let _ = xre!(self, xpu_device_get_attr(&raw mut model, xre::XPUATTR_MODEL, device as c_int));
-        let has = |is_found: bool| if is_found { "" } else { "no " };
-        let [bkcl, ipc] = [self.bkcl().is_ok(), self.ipc().is_ok()].map(has);
-        format!(
-            "Kunlun model {model}, XRE {major}.{minor}; {bkcl}BKCL, {ipc}IPC; operators compute on the CPU"
-        )
+        let version = self.xre.version().unwrap_or_else(|_| "0.0".into());
+        let model = self.xre.model(device).unwrap_or(0);
+        let bkcl = if self.bkcl().is_ok() { "BKCL" } else { "no BKCL" };
+        let ipc = if self.ipc().is_ok() { "IPC" } else { "no IPC" };
+        format!("Kunlun model {model}, XRE {version}; {bkcl}, {ipc}; operators compute on the CPU")
     }
 
     fn start(&self, _: u32) -> Result<()> {
@@ -107,88 +95,103 @@ impl Driver for Xpu {
     }
 
     fn current(&self) -> Result<u32> {
-        let mut device = 0;
-        xre!(self, xpu_current_device(&raw mut device)).map(|()| (device % FIRST_SIMULATOR) as u32)
+        self.xre.current_device()
     }
 
     fn set_current(&self, device: u32) -> Result<()> {
-        xre!(self, xpu_set_device(device as c_int))
+        self.xre.set_device(device)
     }
 
+    /// Waits for every stream even if one has failed, and reports the first failure.
     fn synchronize_device(&self, device: u32) -> Result<()> {
         let streams: Vec<_> =
-            lock(&self.streams).iter().filter(|stream| stream.device == device).cloned().collect();
-        let handles = streams.iter().map(|stream| stream.handle).chain([Handle(null_mut())]);
-        handles.map(|stream| self.synchronize_stream(device, stream)).fold(Ok(()), Result::and)
+            self.streams.lock().values().filter(|stream| stream.device == device).cloned().collect();
+        let mut outcome = Ok(());
+        for stream in streams.iter().map(|stream| stream.handle).chain([DEFAULT_STREAM]) {
+            // SAFETY: `streams` keeps these alive, and the default stream always exists.
+            outcome = outcome.and(unsafe { self.xre.synchronize_stream(stream) });
+        }
+        outcome
     }
 
     fn allocate(&self, _: u32, _: Memory, bytes: usize) -> Result<NonNull<u8>> {
-        let mut block = null_mut();
-        xre!(self, xpu_malloc(&raw mut block, bytes as u64, xre::XPU_MEM_MAIN))
-            .context(|| format!("while allocating {bytes} bytes"))?;
-        NonNull::new(block.cast()).ok_or_else(|| error!(External, "xpu_malloc gave a null block"))
+        self.xre.allocate(bytes)
     }
 
     unsafe fn free(&self, _: u32, _: Memory, block: NonNull<u8>, _: usize) -> Result<()> {
-        xre!(self, xpu_free(block.as_ptr().cast()))
+        // SAFETY: the caller gives up a block that `allocate` gave.
+        unsafe { self.xre.free(block) }
     }
 
     fn create_stream(&self, device: u32, _: Priority) -> Result<Handle> {
-        let mut stream = null_mut();
-        xre!(self, xpu_stream_create(&raw mut stream))?;
-        let (handle, destroy) = (Handle(stream.cast()), self.xre.xpu_stream_destroy.as_ref().ok().copied());
-        lock(&self.streams).push(Arc::new(OwnedStream { device, handle, destroy }));
+        let handle = self.xre.create_stream()?;
+        let owned = Arc::new(OwnedStream { xre: self.xre, device, handle });
+        self.streams.lock().insert(handle.0.addr(), owned);
         Ok(handle)
     }
 
     fn destroy_stream(&self, _: u32, stream: Handle) -> Result<()> {
-        lock(&self.streams).retain(|owned| owned.handle != stream);
+        // The stream is dropped outside the lock, since that calls the runtime.
+        let owned = self.streams.lock().remove(&stream.0.addr());
+        drop(owned);
         Ok(())
     }
 
     fn synchronize_stream(&self, _: u32, stream: Handle) -> Result<()> {
-        xre!(self, xpu_wait(stream.0.cast()))
+        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+        unsafe { self.xre.synchronize_stream(stream) }
     }
 
     /// The runtime has no way to ask without waiting.
     fn query_stream(&self, device: u32, stream: Handle) -> Result<bool> {
-        self.synchronize_stream(device, stream).map(|()| true)
+        self.synchronize_stream(device, stream)?;
+        Ok(true)
     }
 
     fn wait_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
-        if self.is_recorded(event) {
-            xre!(self, xpu_stream_wait_event(stream.0.cast(), event.0.cast()))
-        } else {
-            Ok(())
+        if !self.is_recorded(event) {
+            return Ok(());
         }
+        // SAFETY: the handles are those of a live `Stream` and `Event`, and the event has been recorded.
+        unsafe { self.xre.wait_for_event(stream, event) }
     }
 
+    /// The runtime has no callbacks, so this waits.
     fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
-        self.synchronize_stream(device, stream).map(|()| timestamp.set())
+        self.synchronize_stream(device, stream)?;
+        timestamp.set();
+        Ok(())
     }
 
     fn create_event(&self, _: u32) -> Result<Handle> {
-        let mut event = null_mut();
-        xre!(self, xpu_event_create(&raw mut event)).map(|()| Handle(event.cast()))
+        self.xre.create_event()
     }
 
     fn destroy_event(&self, _: u32, event: Handle) -> Result<()> {
-        lock(&self.recorded).remove(&event.0.addr());
-        xre!(self, xpu_event_destroy(event.0.cast()))
+        self.recorded_events.lock().remove(&event.0.addr());
+        // SAFETY: only an `Event` that is being dropped calls this, with the handle that it owns.
+        unsafe { self.xre.destroy_event(event) }
     }
 
     fn record_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
-        xre!(self, xpu_event_record(event.0.cast(), stream.0.cast()))?;
-        lock(&self.recorded).insert(event.0.addr());
+        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+        unsafe { self.xre.record_event(event, stream) }?;
+        self.recorded_events.lock().insert(event.0.addr());
         Ok(())
     }
 
     fn synchronize_event(&self, _: u32, event: Handle) -> Result<()> {
-        if self.is_recorded(event) { xre!(self, xpu_event_wait(event.0.cast())) } else { Ok(()) }
+        if !self.is_recorded(event) {
+            return Ok(());
+        }
+        // SAFETY: the handle is that of a live `Event`, and it has been recorded.
+        unsafe { self.xre.synchronize_event(event) }
     }
 
+    /// The runtime has no way to ask without waiting.
     fn query_event(&self, device: u32, event: Handle) -> Result<bool> {
-        self.synchronize_event(device, event).map(|()| true)
+        self.synchronize_event(device, event)?;
+        Ok(true)
     }
 
     unsafe fn copy(
@@ -199,45 +202,37 @@ impl Driver for Xpu {
         (to, from): (*mut u8, *const u8),
         bytes: usize,
     ) -> Result<()> {
-        let kind = match direction {
-            Direction::ToDevice => xre::XPU_HOST_TO_DEVICE,
-            Direction::ToHost => xre::XPU_DEVICE_TO_HOST,
-            Direction::Within => xre::XPU_DEVICE_TO_DEVICE,
-        };
-        if let (Some(stream), Some(xpu_memcpy_async)) = (stream, self.copy_async) {
-            // SAFETY: the caller vouches for both ranges.
-            let status =
-                unsafe { xpu_memcpy_async(to.cast(), from.cast(), bytes as u64, kind, stream.0.cast()) };
-            return enforce_success!("xpu_memcpy_async", XreStatus(status));
+        if let Some(stream) = stream {
+            // SAFETY: the stream is alive, and the caller promises the ranges until the copy is done.
+            if unsafe { self.xre.queue_copy(stream, direction, to, from, bytes) }? {
+                return Ok(());
+            }
+            // The blocking copy waits for no stream.
+            self.synchronize_stream(device, stream)?;
         }
-        // The plain copy waits for no stream.
-        stream.map_or(Ok(()), |stream| self.synchronize_stream(device, stream))?;
-        xre!(self, xpu_memcpy(to.cast(), from.cast(), bytes as u64, kind))
+        // SAFETY: the caller promises that the ranges are where `direction` says.
+        unsafe { self.xre.copy(direction, to, from, bytes) }
     }
 
     unsafe fn copy_between(
         &self,
         stream: Option<Handle>,
-        target: (u32, *mut u8),
-        source: (u32, *const u8),
+        (to_device, to): (u32, *mut u8),
+        (from_device, from): (u32, *const u8),
         bytes: usize,
     ) -> Result<bool> {
-        stream.map_or(Ok(()), |stream| self.synchronize_stream(0, stream))?;
-        xre!(
-            self,
-            xpu_memcpy_peer(
-                target.0 as c_int,
-                target.1.cast(),
-                source.0 as c_int,
-                source.1.cast(),
-                bytes as u64
-            )
-        )
-        .map(|()| true)
+        if let Some(stream) = stream {
+            // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+            unsafe { self.xre.synchronize_stream(stream) }?;
+        }
+        // SAFETY: the caller promises that each range is on its device.
+        unsafe { self.xre.copy_between(to_device, to, from_device, from, bytes) }?;
+        Ok(true)
     }
 
     unsafe fn export(&self, _: u32, block: NonNull<u8>) -> Result<Vec<u8>> {
-        self.ipc()?.export(block)
+        // SAFETY: the caller promises a block that `allocate` gave.
+        unsafe { self.ipc()?.export(block) }
     }
 
     fn import(&self, _: u32, handle: &[u8]) -> Result<NonNull<u8>> {
@@ -245,7 +240,8 @@ impl Driver for Xpu {
     }
 
     unsafe fn close(&self, _: u32, block: NonNull<u8>) -> Result<()> {
-        self.ipc()?.close(block)
+        // SAFETY: the caller gives up a block that `import` gave.
+        unsafe { self.ipc()?.close(block) }
     }
 
     fn has_communicator(&self) -> bool {
@@ -253,10 +249,10 @@ impl Driver for Xpu {
     }
 
     fn communicator_id(&self, is_new: bool) -> Result<Vec<u8>> {
-        super::bkcl::id(self.bkcl()?, is_new)
+        self.bkcl()?.id(is_new)
     }
 
     fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
-        super::bkcl::join(self.bkcl()?, id, rank, size)
+        self.bkcl()?.join(id, rank, size)
     }
 }

@@ -1,66 +1,89 @@
-//! Sharing an XPU's memory, which XRE 5 offers under the names of CUDA's runtime.
+//! Shares an XPU's memory between processes. XRE 5 offers that under the names of CUDA's runtime.
 
 use std::path::Path;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::{NonNull, null, null_mut};
 
-use super::library::{cudart, open_path};
+use super::library::bindings::cudart as sys;
+use super::library::{call, open_path};
 use crate::foreign::foreign_text;
 use crate::{Result, Status};
 
-const HANDLE: usize = size_of::<cudart::cudaIpcMemHandle_t>();
+/// The size of a handle. It is 1 if the SDK of this build has no such library.
+const HANDLE_BYTES: usize = size_of::<sys::cudaIpcMemHandle_t>();
 
-pub(super) struct Ipc(cudart::Functions);
+/// The open library.
+pub(super) struct Ipc {
+    functions: sys::Functions,
+}
 
+/// What the library's functions return.
 #[derive(Clone, Copy)]
-struct CudaError<'a>(cudart::cudaError_t, &'a Ipc);
+struct IpcStatus<'a> {
+    code: sys::cudaError_t,
+    library: &'a Ipc,
+}
 
-impl Status for CudaError<'_> {
+impl Status for IpcStatus<'_> {
     fn code(self) -> i64 {
-        self.0.into()
+        self.code.into()
     }
 
     fn meaning(self) -> String {
-        let describe = self.1.0.cudaGetErrorString.as_ref();
-        // SAFETY: it takes any code, and returns a static string.
-        unsafe { foreign_text(describe.map_or(std::ptr::null(), |describe| describe(self.0))) }
+        let describe = self.library.functions.cudaGetErrorString.as_ref();
+        // SAFETY: the function takes any code, and returns a static string.
+        unsafe { foreign_text(describe.map_or(null(), |describe| describe(self.code))) }
     }
-}
-
-macro_rules! ipc {
-    ($ipc:expr, $($call:tt)*) => { call!($ipc.0, |status| CudaError(status, $ipc), $($call)*) };
 }
 
 impl Ipc {
-    /// NVIDIA's library has the same name, so only the one in the runtime's own folder will do.
+    /// Opens the library in the folder of the runtime's file. No other will do, since NVIDIA's has the same name.
     pub fn beside(runtime: &Path) -> Result<Self> {
         let path = std::path::absolute(runtime)?.with_file_name("libcudart.so");
         enforce!(
-            HANDLE > 1 && path.exists(),
+            HANDLE_BYTES > 1 && path.exists(),
             Unavailable,
             "sharing XPU memory needs XRE 5, both when oarlock is built and when it runs"
         );
-        // SAFETY: the symbols have the types that the SDK gives them.
-        unsafe { cudart::Functions::from_library(open_path(&path)?) }
-            .map(Self)
-            .map_err(|why| error!(Unavailable, "{why}"))
+        let library = open_path(&path)?;
+        // SAFETY: the bindings have the types that the SDK's header gives these symbols.
+        let functions =
+            unsafe { sys::Functions::from_library(library) }.map_err(|why| error!(Unavailable, "{why}"))?;
+        Ok(Self { functions })
     }
 
-    pub fn export(&self, block: NonNull<u8>) -> Result<Vec<u8>> {
-        let mut handle = cudart::cudaIpcMemHandle_t::default();
-        ipc!(self, cudaIpcGetMemHandle(&raw mut handle, block.as_ptr().cast()))?;
+    fn status(&self, code: sys::cudaError_t) -> IpcStatus<'_> {
+        IpcStatus { code, library: self }
+    }
+
+    /// A handle by which other processes can open a block.
+    ///
+    /// # Safety
+    /// The block must be one that the runtime has allocated, and be alive.
+    pub unsafe fn export(&self, block: NonNull<u8>) -> Result<Vec<u8>> {
+        let mut handle = sys::cudaIpcMemHandle_t::default();
+        // SAFETY: it writes one handle, and the caller promises the block.
+        unsafe { call!(self, cudaIpcGetMemHandle(&raw mut handle, block.as_ptr().cast())) }?;
         Ok(bytemuck::cast_slice(&handle.reserved).to_vec())
     }
 
+    /// Maps the block that another process has exported.
     pub fn import(&self, handle: &[u8]) -> Result<NonNull<u8>> {
-        let reserved = bytemuck::cast_slice(handle)
-            .try_into()
-            .map_err(|_| error!(InvalidArgument, "an XPU handle has {HANDLE} bytes"))?;
-        let (handle, mut block) = (cudart::cudaIpcMemHandle_t { reserved }, null_mut());
-        ipc!(self, cudaIpcOpenMemHandle(&raw mut block, handle, cudart::cudaIpcMemLazyEnablePeerAccess))?;
+        let Ok(reserved) = bytemuck::cast_slice(handle).try_into() else {
+            bail!(InvalidArgument, "an XPU handle has {HANDLE_BYTES} bytes")
+        };
+        let handle = sys::cudaIpcMemHandle_t { reserved };
+        let mut block = null_mut();
+        // SAFETY: it writes one pointer. The handle goes by value, and the library refuses one that it did not make.
+        unsafe {
+            call!(self, cudaIpcOpenMemHandle(&raw mut block, handle, sys::cudaIpcMemLazyEnablePeerAccess))
+        }?;
         NonNull::new(block.cast()).ok_or_else(|| error!(External, "cudaIpcOpenMemHandle gave a null block"))
     }
 
-    pub fn close(&self, block: NonNull<u8>) -> Result<()> {
-        ipc!(self, cudaIpcCloseMemHandle(block.as_ptr().cast()))
+    /// # Safety
+    /// The block must come from [`Self::import`], and nothing may use it any more.
+    pub unsafe fn close(&self, block: NonNull<u8>) -> Result<()> {
+        // SAFETY: the caller gives the block up.
+        unsafe { call!(self, cudaIpcCloseMemHandle(block.as_ptr().cast())) }
     }
 }

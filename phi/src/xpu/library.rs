@@ -1,72 +1,58 @@
-//! The SDK's three libraries, and their statuses.
+//! The generated bindings of the SDK's libraries, and how those are opened and called.
 
-use std::ffi::{c_char, c_int};
 use std::path::{Path, PathBuf};
 
-use crate::foreign::{foreign_text, loader_detail};
-use crate::{ErrorKind, Result, Status};
+use crate::Result;
+use crate::foreign::loader_detail;
 
-macro_rules! bindings {
-    ($($module:ident $file:literal),*) => {$(
-        #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
-        pub(super) mod $module {
-            include!(concat!(env!("OUT_DIR"), $file));
-        }
-    )*};
+/// What the build script has generated from the SDK's headers. Each module's `Functions` holds an open library.
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+pub(super) mod bindings {
+    pub mod xre {
+        include!(concat!(env!("OUT_DIR"), "/xre.rs"));
+    }
+    pub mod bkcl {
+        include!(concat!(env!("OUT_DIR"), "/bkcl.rs"));
+    }
+    pub mod cudart {
+        include!(concat!(env!("OUT_DIR"), "/cudart.rs"));
+    }
 }
 
-bindings!(xre "/xre.rs", bkcl "/bkcl.rs", cudart "/cudart.rs");
-
-/// Calls a function of a library, whose status `$wrap` makes a [`Status`]. The caller sees to it that the
-/// arguments are valid.
+/// Calls `function(arguments)` from the `functions` of a library, whose `status` method interprets what it returns.
+///
+/// It contains no `unsafe` block. Each use needs its own, which says why the arguments are valid.
 macro_rules! call {
-    ($library:expr, $wrap:expr, $function:ident($($argument:expr),*)) => {
-        match &$library.$function {
-            // SAFETY: see above.
-            Ok(function) => enforce_success!(stringify!($function), $wrap(unsafe { function($($argument),*) })),
-            Err(_) => Err(error!(Unavailable, "the XPU library lacks {}: it is not of this build's SDK", stringify!($function))),
+    ($library:expr, $function:ident($($argument:expr),*)) => {
+        match &$library.functions.$function {
+            Ok(function) => $crate::Status::check($library.status(function($($argument),*)), stringify!($function)),
+            Err(_) => Err($crate::error!(
+                Unavailable,
+                "the XPU library lacks {}: it is not of this build's SDK",
+                stringify!($function)
+            )),
         }
     };
 }
 
-/// Opens one of the SDK's libraries, from `XPU_SDK_ROOT` if it is there, and else through the system's loader.
+pub(super) use call;
+
+/// Opens one of the SDK's libraries: from `XPU_SDK_ROOT` if it is there, and otherwise through the system's loader.
 pub(super) fn open(file: &str) -> Result<libloading::Library> {
-    let root = std::env::var_os("XPU_SDK_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from);
-    let mut paths = root
-        .iter()
-        .flat_map(|root| ["so", "lib", "xre/so", "xccl/so"].map(|folder| root.join(folder).join(file)));
-    open_path(&paths.find(|path| path.exists()).unwrap_or(file.into()))
+    let root = PathBuf::from(std::env::var_os("XPU_SDK_ROOT").unwrap_or_default());
+    if !root.as_os_str().is_empty() {
+        for folder in ["so", "lib", "xre/so", "xccl/so"] {
+            let path = root.join(folder).join(file);
+            if path.exists() {
+                return open_path(&path);
+            }
+        }
+    }
+    open_path(Path::new(file))
 }
 
 pub(super) fn open_path(path: &Path) -> Result<libloading::Library> {
-    // SAFETY: a vendor's library is trusted to initialise itself.
-    unsafe { libloading::Library::new(path) }
-        .map_err(|why| error!(Unavailable, "{}; set XPU_SDK_ROOT or LD_LIBRARY_PATH", loader_detail(&why)))
-}
-
-unsafe extern "C" {
-    fn oarlock_xpu_strerror(status: c_int) -> *const c_char;
-}
-
-/// The `int` that XRE's functions return.
-#[derive(Clone, Copy)]
-pub(super) struct XreStatus(pub c_int);
-
-impl Status for XreStatus {
-    fn code(self) -> i64 {
-        self.0.into()
-    }
-
-    fn meaning(self) -> String {
-        // SAFETY: it takes any code, and returns a static string.
-        unsafe { foreign_text(oarlock_xpu_strerror(self.0)) }
-    }
-
-    fn kind(self) -> ErrorKind {
-        if self.0.unsigned_abs() == xre::XPUERR_NOMEM {
-            ErrorKind::ResourceExhausted
-        } else {
-            ErrorKind::External
-        }
-    }
+    // SAFETY: this runs the constructors of the vendor's library, which are trusted.
+    let library = unsafe { libloading::Library::new(path) };
+    library.map_err(|why| error!(Unavailable, "{}; set XPU_SDK_ROOT or LD_LIBRARY_PATH", loader_detail(&why)))
 }
