@@ -20,11 +20,12 @@ pub use embedding::Embedding;
 pub use grid_sample::GridSample;
 pub use interpolate::{Interpolate, Sampling};
 pub use matmul::MatMul;
+pub(crate) use matmul::Products;
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
+#[cfg(feature = "cuda")]
+pub(crate) use pool::Regions;
 pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
 pub use quantize::{Dequantize, Quantize};
 pub use resample::{Filter, Resample};
 pub(crate) use window::WindowAxis;
 pub use window::{Padding, Window};
-#[cfg(feature = "cuda")]
-pub(crate) use {matmul::Products, pool::Regions};
