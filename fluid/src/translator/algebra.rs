@@ -1,22 +1,24 @@
-//! Short forms for imports that are formulas.
+//! Appends arithmetic, for imports that are formulas.
 
-use phi::ops::{Binary, Compare, Function, Reduce, Reduction, Scale, Select, Unary};
-use phi::{DType, Result, Scalar};
+use phi::ops::{Assert, Binary, Compare, Function, Reduce, Reduction, Scale, Select, Unary};
+use phi::{DType, Op, Result, Scalar};
 
-use super::SourceOp;
+use super::source_op::SourceOp;
 use crate::ir::ValueId;
 
 impl SourceOp<'_, '_> {
-    /// A 0-D constant with the type of `model`.
-    pub fn number_like(&mut self, model: ValueId, value: f64) -> Result<ValueId> {
-        self.constant(self.dtype(model), &[], vec![Scalar::Float(value)])
+    /// A 0-D constant with the type of `like`.
+    pub fn number_like(&mut self, like: ValueId, value: f64) -> Result<ValueId> {
+        self.constant(self.dtype(like), &[], vec![Scalar::Float(value)])
     }
 
-    /// An operator on a tensor and a number.
-    pub fn with_number(&mut self, op: impl phi::Op, x: ValueId, value: f64) -> Result<ValueId> {
-        self.number_like(x, value).and_then(|number| self.push(op, &[x, number]))
+    /// Applies a binary operator to a tensor and a number.
+    pub fn with_number(&mut self, op: impl Op, x: ValueId, value: f64) -> Result<ValueId> {
+        let number = self.number_like(x, value)?;
+        self.push(op, &[x, number])
     }
 
+    /// Applies an elementwise function.
     pub fn function(&mut self, function: Function, x: ValueId) -> Result<ValueId> {
         self.push(Unary::Other(function), &[x])
     }
@@ -37,30 +39,47 @@ impl SourceOp<'_, '_> {
         self.push(Binary::Divide, &[a, b])
     }
 
+    /// `x * scale + bias`.
     pub fn affine(&mut self, x: ValueId, scale: f64, bias: f64) -> Result<ValueId> {
-        if (Scale { scale, bias }) == Scale::IDENTITY {
-            Ok(x)
-        } else {
-            self.push(Scale { scale, bias }, &[x])
-        }
+        let affine = Scale { scale, bias };
+        if affine == Scale::IDENTITY { Ok(x) } else { self.push(affine, &[x]) }
+    }
+
+    /// `x * factor`.
+    pub fn times(&mut self, x: ValueId, factor: f64) -> Result<ValueId> {
+        self.affine(x, factor, 0.0)
+    }
+
+    /// `x + term`.
+    pub fn plus(&mut self, x: ValueId, term: f64) -> Result<ValueId> {
+        self.affine(x, 1.0, term)
+    }
+
+    /// `-x`.
+    pub fn negate(&mut self, x: ValueId) -> Result<ValueId> {
+        self.times(x, -1.0)
     }
 
     /// `a * x + b * y`.
-    pub fn blend(&mut self, (a, x): (f64, ValueId), (b, y): (f64, ValueId)) -> Result<ValueId> {
-        let terms = [self.affine(x, a, 0.0)?, self.affine(y, b, 0.0)?];
-        self.add(terms[0], terms[1])
+    pub fn weighted_sum(&mut self, a: f64, x: ValueId, b: f64, y: ValueId) -> Result<ValueId> {
+        let ax = self.times(x, a)?;
+        let by = self.times(y, b)?;
+        self.add(ax, by)
     }
 
+    /// The absolute value, of integers too.
     pub fn abs(&mut self, x: ValueId) -> Result<ValueId> {
         if self.dtype(x).is_float() {
             return self.push(Unary::Abs, &[x]);
         }
         let is_negative = self.with_number(Compare::Less, x, 0.0)?;
-        self.affine(x, -1.0, 0.0).and_then(|negated| self.push(Select, &[is_negative, negated, x]))
+        let negated = self.negate(x)?;
+        self.push(Select, &[is_negative, negated, x])
     }
 
-    pub fn not(&mut self, flags: ValueId) -> Result<ValueId> {
-        self.with_number(Compare::Equal, flags, 0.0)
+    /// Whether each element is zero, which for flags is their negation.
+    pub fn is_zero(&mut self, x: ValueId) -> Result<ValueId> {
+        self.with_number(Compare::Equal, x, 0.0)
     }
 
     pub fn is_nan(&mut self, x: ValueId) -> Result<ValueId> {
@@ -69,10 +88,17 @@ impl SourceOp<'_, '_> {
 
     /// `x`, with a number wherever the condition holds.
     pub fn replace(&mut self, x: ValueId, condition: ValueId, value: f64) -> Result<ValueId> {
-        self.number_like(x, value).and_then(|number| self.push(Select, &[condition, number, x]))
+        let number = self.number_like(x, value)?;
+        self.push(Select, &[condition, number, x])
     }
 
-    /// No axes means all.
+    /// Makes a call fail with the message unless every flag is set.
+    pub fn assert(&mut self, flags: ValueId, message: &'static str) -> Result<()> {
+        self.push(Assert(message), &[flags])?;
+        Ok(())
+    }
+
+    /// Reduces over some axes, or over all if none are given.
     pub fn reduce(
         &mut self,
         reduction: Reduction,
@@ -83,31 +109,42 @@ impl SourceOp<'_, '_> {
         self.push(Reduce { reduction, axes: axes.into(), keep_dims }, &[x])
     }
 
-    /// It keeps the axes.
+    /// The sum over some axes, which are kept with an extent of 1.
     pub fn sum(&mut self, x: ValueId, axes: &[i64]) -> Result<ValueId> {
         self.reduce(Reduction::Sum, x, axes, true)
     }
 
-    /// It keeps the axes.
+    /// The mean over some axes, which are kept with an extent of 1.
     pub fn mean(&mut self, x: ValueId, axes: &[i64]) -> Result<ValueId> {
         self.reduce(Reduction::Mean, x, axes, true)
     }
 
-    /// Whether every flag is set. A product is true of nothing, where a minimum would fail.
-    pub fn all(&mut self, flags: ValueId, axes: &[i64], keep_dims: bool) -> Result<ValueId> {
-        self.cast(flags, DType::Bool)
-            .and_then(|flags| self.reduce(Reduction::Product, flags, axes, keep_dims))
+    /// The sum of all elements, as a 0-D tensor.
+    pub fn total(&mut self, x: ValueId) -> Result<ValueId> {
+        self.reduce(Reduction::Sum, x, &[], false)
     }
 
-    /// Both as the type that holds either, which Paddle's executor also sees to.
-    pub fn promote(&mut self, [a, b]: [ValueId; 2]) -> Result<[ValueId; 2]> {
-        let width =
-            |dtype: &DType| (dtype.is_complex(), dtype.is_float(), *dtype != DType::Bool, dtype.size());
-        let dtype = match [self.dtype(a), self.dtype(b)] {
-            [DType::F16, DType::BF16] | [DType::BF16, DType::F16] => DType::F32,
-            [DType::C64, DType::F64] | [DType::F64, DType::C64] => DType::C128,
-            [first, second] => std::cmp::max_by_key(first, second, width),
-        };
+    /// Whether every flag is set, as a 0-D tensor. A product is true of no flags, where a minimum would fail.
+    pub fn all(&mut self, flags: ValueId) -> Result<ValueId> {
+        let flags = self.cast(flags, DType::Bool)?;
+        self.reduce(Reduction::Product, flags, &[], false)
+    }
+
+    /// Converts both operands to the type that holds either, as Paddle's executor does.
+    pub fn promote(&mut self, a: ValueId, b: ValueId) -> Result<[ValueId; 2]> {
+        let dtype = promoted_dtype(self.dtype(a), self.dtype(b));
         Ok([self.cast(a, dtype)?, self.cast(b, dtype)?])
+    }
+}
+
+/// The type that holds the values of both. Complex types rank above floats, those above integers, and those
+/// above `bool`. Within a kind the wider type wins.
+fn promoted_dtype(a: DType, b: DType) -> DType {
+    match (a, b) {
+        (DType::F16, DType::BF16) | (DType::BF16, DType::F16) => DType::F32,
+        (DType::C64, DType::F64) | (DType::F64, DType::C64) => DType::C128,
+        _ => std::cmp::max_by_key(a, b, |&dtype| {
+            (dtype.is_complex(), dtype.is_float(), dtype != DType::Bool, dtype.size())
+        }),
     }
 }

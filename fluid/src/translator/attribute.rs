@@ -1,10 +1,11 @@
-//! The meaning of attributes: their conversions, and those that can be passed over.
+//! Converts attributes to the types that imports want, and knows those that can be left unread.
 
 use phi::{DType, Layout, Scalar};
 
 use crate::format::{Attribute, dtype_from_code};
 
-/// Bookkeeping, hints to other runtimes' kernels, and statistics from quantisation-aware training.
+/// Attributes that change no operator's results: bookkeeping, hints to other runtimes' kernels, and statistics
+/// from quantisation-aware training.
 const HARMLESS: &[&str] = &[
     "op_role",
     "op_role_var",
@@ -42,80 +43,152 @@ const HARMLESS: &[&str] = &[
     "skip_quant",
 ];
 
-/// How the names end of what quantisation tools note on the operators that they have seen.
+/// Quantisation tools add attributes with these endings to the operators that they have seen.
 const STATISTICS: &[&str] =
     &["0_threshold", "quantization_type", "bit_length", "activation_bits", "weight_bits"];
 
 /// Whether an attribute that its operator's import did not read leaves the results as they are.
 pub(super) fn is_harmless(name: &str, value: &Attribute) -> bool {
-    let is_off = match value {
-        Attribute::Bool(on) => !on,
-        Attribute::Int(value) => *value == 0,
-        Attribute::Float(value) => *value == 0.0,
-        Attribute::Text(text) => text.is_empty(),
-        Attribute::List(items) => items.is_empty(),
-        Attribute::Variables(_) | Attribute::Other => false,
-    };
     // `Scale_` is for oneDNN's integer kernels. `fuse` is how Paddle's own passes record a fusion.
     HARMLESS.contains(&name)
         || name.starts_with("Scale_")
         || STATISTICS.iter().any(|end| name.ends_with(end))
-        || (name.starts_with("fuse") && is_off)
+        || (name.starts_with("fuse") && is_off(value))
 }
 
+/// Whether a value is false, zero or empty.
+fn is_off(value: &Attribute) -> bool {
+    match value {
+        Attribute::Bool(is_on) => !is_on,
+        Attribute::Int(number) => *number == 0,
+        Attribute::Float(number) => *number == 0.0,
+        Attribute::Text(text) => text.is_empty(),
+        Attribute::List(items) => items.is_empty(),
+        Attribute::Variables(_) | Attribute::Other => false,
+    }
+}
+
+/// A type that an attribute can be read as.
 pub(super) trait FromAttribute: Sized {
-    /// What is expected, for an error.
+    /// What an error message says was expected.
     const KIND: &str;
 
+    /// The converted value, unless the attribute is of another kind.
     fn from_attribute(value: &Attribute) -> Option<Self>;
 }
 
-macro_rules! conversions {
-    ($($type:ty, $kind:literal, |$value:ident| $convert:expr;)*) => {$(
-        impl FromAttribute for $type {
-            const KIND: &str = $kind;
+impl FromAttribute for Scalar {
+    const KIND: &str = "a number";
 
-            fn from_attribute($value: &Attribute) -> Option<Self> {
-                $convert
-            }
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        match *value {
+            Attribute::Bool(flag) => Some(Scalar::Int(flag.into())),
+            Attribute::Int(number) => Some(Scalar::Int(number)),
+            Attribute::Float(number) => Some(Scalar::Float(number)),
+            _ => None,
         }
-    )*};
+    }
 }
 
-conversions! {
-    Scalar, "a number", |value| match *value {
-        Attribute::Bool(flag) => Some(Scalar::Int(flag.into())),
-        Attribute::Int(value) => Some(Scalar::Int(value)),
-        Attribute::Float(value) => Some(Scalar::Float(value)),
-        _ => None,
-    };
-    f64, "a number", |value| Scalar::from_attribute(value).map(Scalar::to_f64);
-    f32, "a number", |value| f64::from_attribute(value).map(|value| value as f32);
-    i64, "an integer", |value| if let Attribute::Int(value) = *value { Some(value) } else { None };
-    usize, "a count", |value| i64::from_attribute(value)?.try_into().ok();
-    u32, "a count", |value| i64::from_attribute(value)?.try_into().ok();
-    // Paddle 1.6 stores some flags as integers.
-    bool, "a flag", |value| Scalar::from_attribute(value).map(|flag| flag.to_f64() != 0.0);
-    String, "a text", |value| if let Attribute::Text(text) = value { Some(text.clone()) } else { None };
-    Layout, "a channels-first or channels-last layout", |value| match &*String::from_attribute(value)? {
-        "NCHW" | "NC" | "NCL" | "NCW" | "NCDHW" | "AnyLayout" => Some(Layout::Nchw),
-        "NHWC" | "NLC" | "NWC" | "NDHWC" => Some(Layout::Nhwc),
-        _ => None,
-    };
-    Option<DType>, "a supported element type", |value| match value {
-        Attribute::Int(-1) => Some(None),
-        Attribute::Text(name) if name.starts_with("Undefined") => Some(None),
-        Attribute::Int(code) => dtype_from_code(*code).map(Some),
-        Attribute::Text(name) => DType::from_name(name).map(Some),
-        _ => None,
-    };
-    DType, "a supported element type", |value| Option::from_attribute(value)?;
+impl FromAttribute for f64 {
+    const KIND: &str = "a number";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        Some(Scalar::from_attribute(value)?.to_f64())
+    }
 }
 
+impl FromAttribute for f32 {
+    const KIND: &str = "a number";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        Some(f64::from_attribute(value)? as f32)
+    }
+}
+
+impl FromAttribute for i64 {
+    const KIND: &str = "an integer";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        if let Attribute::Int(number) = *value { Some(number) } else { None }
+    }
+}
+
+impl FromAttribute for usize {
+    const KIND: &str = "a count";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        i64::from_attribute(value)?.try_into().ok()
+    }
+}
+
+impl FromAttribute for u32 {
+    const KIND: &str = "a count";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        i64::from_attribute(value)?.try_into().ok()
+    }
+}
+
+/// Any number is accepted, because Paddle 1.6 stores some flags as integers.
+impl FromAttribute for bool {
+    const KIND: &str = "a flag";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        Some(f64::from_attribute(value)? != 0.0)
+    }
+}
+
+impl FromAttribute for String {
+    const KIND: &str = "a text";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        if let Attribute::Text(text) = value { Some(text.clone()) } else { None }
+    }
+}
+
+impl FromAttribute for Layout {
+    const KIND: &str = "a channels-first or channels-last layout";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        match String::from_attribute(value)?.as_str() {
+            "NCHW" | "NC" | "NCL" | "NCW" | "NCDHW" | "AnyLayout" => Some(Layout::Nchw),
+            "NHWC" | "NLC" | "NWC" | "NDHWC" => Some(Layout::Nhwc),
+            _ => None,
+        }
+    }
+}
+
+/// The legacy format gives a type by its code, and PIR by its name.
+impl FromAttribute for DType {
+    const KIND: &str = "a supported element type";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        match value {
+            Attribute::Int(code) => dtype_from_code(*code),
+            Attribute::Text(name) => DType::from_name(name),
+            _ => None,
+        }
+    }
+}
+
+/// A type that the file may leave undefined, which is read as `None`.
+impl FromAttribute for Option<DType> {
+    const KIND: &str = "a supported element type";
+
+    fn from_attribute(value: &Attribute) -> Option<Self> {
+        match value {
+            Attribute::Int(-1) => Some(None),
+            Attribute::Text(name) if name.starts_with("Undefined") => Some(None),
+            _ => DType::from_attribute(value).map(Some),
+        }
+    }
+}
+
+/// A lone item counts as a list of one.
 impl<T: FromAttribute> FromAttribute for Vec<T> {
     const KIND: &str = "a list of valid numbers";
 
-    /// A lone item counts as a list of one.
     fn from_attribute(value: &Attribute) -> Option<Self> {
         let items = if let Attribute::List(items) = value { items } else { std::slice::from_ref(value) };
         items.iter().map(T::from_attribute).collect()

@@ -1,90 +1,82 @@
-//! The table that says which function translates which operator.
-
-use std::collections::HashMap;
-use std::sync::LazyLock;
+//! An entry in the table of operators: its names in both formats, and the function that translates it.
 
 use phi::Result;
 
-use super::{SourceOp, ops};
-use crate::format::Format;
+use super::schema::{Names, Schema};
+use super::scope::Scope;
+use super::source_op::SourceOp;
+use crate::format::{Format, Operation};
+use crate::ir::Origin;
 
-type Names = &'static [&'static str];
+/// Reads an operator's operands and attributes, appends its nodes, and binds its results.
+pub(super) type Translate = fn(&mut SourceOp) -> Result<()>;
 
+/// How one operator, or several that mean the same, is translated.
 pub(super) struct Import {
-    pub translate: fn(&mut SourceOp) -> Result<()>,
+    translate: Translate,
     pir_names: Names,
     legacy_names: Names,
-    /// The legacy slot of each PIR operand. In `A|B`, the first that is filled wins.
-    pub input_slots: Names,
-    /// The legacy slot of each result that inference uses.
-    pub output_slots: Names,
-    /// Attributes of this operator that cannot change its results.
-    pub harmless: Names,
+    schema: Schema,
 }
 
 impl Import {
-    pub const fn new(translate: fn(&mut SourceOp) -> Result<()>) -> Self {
-        Self {
-            translate,
-            pir_names: &[],
-            legacy_names: &[],
-            input_slots: &[],
-            output_slots: &["Out"],
-            harmless: &[],
-        }
+    /// An import that has no names yet, and whose only legacy result is `Out`.
+    pub const fn new(translate: Translate) -> Self {
+        let schema = Schema { input_slots: &[], output_slots: &["Out"], harmless: &[] };
+        Self { translate, pir_names: &[], legacy_names: &[], schema }
     }
 
-    /// Its names in PIR. The dialect is `pd_op` unless one is given.
-    pub const fn pir(self, pir_names: Names) -> Self {
-        Self { pir_names, ..self }
+    /// Sets its names in PIR. The dialect is `pd_op` unless one is given.
+    pub const fn pir(mut self, names: Names) -> Self {
+        self.pir_names = names;
+        self
     }
 
-    pub const fn legacy(self, legacy_names: Names, input_slots: Names) -> Self {
-        Self { legacy_names, input_slots, ..self }
+    /// Sets its names in the legacy format, and the slots of its operands in PIR's order.
+    pub const fn legacy(mut self, names: Names, input_slots: Names) -> Self {
+        self.legacy_names = names;
+        self.schema.input_slots = input_slots;
+        self
     }
 
-    /// The same names in both formats.
+    /// Sets the same names in both formats.
     pub const fn both(self, names: Names, input_slots: Names) -> Self {
         self.pir(names).legacy(names, input_slots)
     }
 
-    pub const fn outputs(self, output_slots: Names) -> Self {
-        Self { output_slots, ..self }
+    /// Sets the legacy slots of its results, in PIR's order.
+    pub const fn outputs(mut self, output_slots: Names) -> Self {
+        self.schema.output_slots = output_slots;
+        self
     }
 
-    pub const fn ignoring(self, harmless: Names) -> Self {
-        Self { harmless, ..self }
+    /// Sets the attributes that it may leave unread.
+    pub const fn ignoring(mut self, harmless: Names) -> Self {
+        self.schema.harmless = harmless;
+        self
     }
 
-    pub fn find(format: Format, name: &str) -> Option<&'static Self> {
-        static TABLES: LazyLock<[HashMap<String, &Import>; 2]> =
-            LazyLock::new(|| [Format::Legacy, Format::Pir].map(|format| Import::all(format).collect()));
-        // The reader has made the result of an in-place operator its operand, so the plain import serves.
-        let plain = name.strip_suffix('_').filter(|_| format == Format::Pir);
-        [name].into_iter().chain(plain).find_map(|name| TABLES[format as usize].get(name).copied())
-    }
-
-    pub fn all(format: Format) -> impl Iterator<Item = (String, &'static Self)> {
-        ops::IMPORTS.into_iter().flatten().flat_map(move |import| {
-            let names = if format == Format::Pir { import.pir_names } else { import.legacy_names };
-            names.iter().map(move |name| {
-                let dialect = if format == Format::Pir && !name.contains('.') { "pd_op." } else { "" };
-                (format!("{dialect}{name}"), import)
-            })
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_name_is_imported_twice() {
-        for format in [Format::Legacy, Format::Pir] {
-            for (name, import) in Import::all(format) {
-                assert!(std::ptr::eq(Import::find(format, &name).unwrap(), import), "{name}");
-            }
+    /// Its names as a file of this format spells them.
+    pub fn names(&self, format: Format) -> Vec<String> {
+        let with_dialect =
+            |name: &&str| if name.contains('.') { name.to_string() } else { format!("pd_op.{name}") };
+        match format {
+            Format::Legacy => self.legacy_names.iter().map(|name| name.to_string()).collect(),
+            Format::Pir => self.pir_names.iter().map(with_dialect).collect(),
         }
+    }
+
+    /// Translates one operation into the scope's current block.
+    pub fn run(&'static self, scope: &mut Scope, operation: &Operation, origin: Origin) -> Result<()> {
+        let mut op = SourceOp::new(scope, operation, &self.schema, origin)?;
+        if let Err(error) = (self.translate)(&mut op) {
+            if !op.lacked_rank() {
+                return Err(error);
+            }
+            // Declared ranks can be wrong, so they are the last resort.
+            op.trust_declared_ranks();
+            (self.translate)(&mut op)?;
+        }
+        op.finish()
     }
 }

@@ -1,4 +1,7 @@
-//! What each variable holds so far. Legacy programs write a variable more than once.
+//! Tracks which value each variable holds while a program's blocks are translated.
+//!
+//! Legacy programs write a variable more than once, and so do PIR's in-place operators. A nested block becomes
+//! a closed graph: it captures whatever it reads from the blocks around it as further inputs.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,29 +9,43 @@ use std::sync::Arc;
 use phi::ops::Cast;
 use phi::{Context, DType, DenseTensor, Fact, Result, bail, enforce, enforce_le};
 
-use super::SourceOp;
-use crate::format::{MAX_BLOCK_DEPTH, Program, VariableId};
+use crate::format::{MAX_BLOCK_DEPTH, Operation, Program, VariableId};
 use crate::ir::{Graph, Operands, Origin, ValueId};
 
-/// Loops in loops could otherwise be translated an exponential number of times.
+/// The most times that loop bodies are translated again. Nested loops could otherwise take exponential time.
 const MAX_REWINDS: usize = 1024;
+/// The most items that a whole program can have made by naming their number, without listing them.
+const MAX_UNLISTED_ITEMS: usize = 1 << 20;
 
-pub(super) struct Scope<'a> {
-    pub program: &'a Program,
+/// Translates one operation into the current block. The scope is given this function because the imports of
+/// loops and branches call back into the scope.
+pub(super) type TranslateOperation = fn(&mut Scope, &Operation, Origin) -> Result<()>;
+
+/// The state of one program's translation.
+pub(super) struct Scope<'p> {
+    pub program: &'p Program,
+    translate_operation: TranslateOperation,
+    /// The block that is being translated.
     current: Frame,
     /// The blocks around the current one, outermost first.
     outer: Vec<Frame>,
-    /// The blocks that have been translated, in order and as a set.
-    entered: (Vec<usize>, HashSet<usize>),
+    /// For each variable, the depth of the outermost open block in which it has a value.
+    bound_at: Vec<Option<usize>>,
+    /// For each variable, whether an operator has written it.
+    is_written: Vec<bool>,
+    /// For each block, whether its translation has begun.
+    is_entered: Vec<bool>,
+    /// The blocks whose translation has begun, in that order.
+    entered: Vec<usize>,
     rewinds: usize,
-    written: HashSet<VariableId>,
+    unlisted_items: usize,
 }
 
 /// One block's graph, while it is built.
 #[derive(Default)]
 pub(super) struct Frame {
     pub graph: Graph,
-    /// A PIR value can be a list of tensors.
+    /// The value of each variable. In PIR it can be a list of tensors.
     bindings: HashMap<VariableId, Operands>,
     /// For each input of the graph, the value in the block around it that is passed.
     pub arguments: Vec<ValueId>,
@@ -42,25 +59,37 @@ pub(super) struct Argument {
     pub keeps_rank: bool,
 }
 
+/// A point of the translation that [`Scope::rewind`] can go back to.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    entered_blocks: usize,
+}
+
 impl Frame {
+    /// What is known about one of the block's outputs.
     pub fn output(&self, index: usize) -> &Fact {
-        &self.graph[self.graph.outputs[index].value].fact
+        let value = self.graph.outputs[index].value;
+        &self.graph[value].fact
     }
 
+    /// Converts one of the block's outputs, if the block has that many.
     pub fn cast_output(&mut self, index: usize, dtype: DType) -> Result<()> {
-        if index < self.graph.outputs.len() && self.output(index).dtype != dtype {
-            let value = self.graph.outputs[index].value;
-            self.graph.outputs[index].value =
-                self.graph.append(Arc::new(Cast(dtype)), &[value], Origin::named("cast"))?[0];
+        let Some(output) = self.graph.outputs.get(index) else { return Ok(()) };
+        let value = output.value;
+        if self.graph[value].fact.dtype != dtype {
+            let converted = self.graph.append(Arc::new(Cast(dtype)), &[value], Origin::named("cast"))?[0];
+            self.graph.outputs[index].value = converted;
         }
         Ok(())
     }
 
-    pub fn reads_argument(&self, index: usize) -> bool {
-        self.graph.nodes().any(|node| node.inputs.contains(&self.graph.inputs[index].value))
+    /// For each argument, whether a node of the block reads it.
+    pub fn arguments_read(&self) -> Vec<bool> {
+        let read: HashSet<_> = self.graph.nodes().flat_map(|node| &node.inputs).collect();
+        self.graph.inputs.iter().map(|input| read.contains(&input.value)).collect()
     }
 
-    /// An input for a value of the block around it. Extents are left open, as a loop may change them.
+    /// Adds an input for a value of the block around this one. Extents are left open, as a loop may change them.
     fn add_argument(&mut self, name: &str, around: &Graph, value: ValueId) -> ValueId {
         let fact = &around[value].fact;
         let shape = fact.shape.as_ref().map(|shape| shape.iter().map(|_| None).collect());
@@ -68,26 +97,42 @@ impl Frame {
         self.graph.add_input(name, Fact { dtype: fact.dtype, shape, value: None })
     }
 
-    fn capture(&mut self, variable: VariableId, name: &str, around: &Frame) {
-        let Some(values) = around.bindings.get(&variable).filter(|_| !self.bindings.contains_key(&variable))
-        else {
-            return;
-        };
-        let capture = |&value: &ValueId| match around.graph.constant(value) {
+    /// Brings in a value of the block around this one. A constant stays a constant.
+    fn capture_value(&mut self, name: &str, around: &Graph, value: ValueId) -> ValueId {
+        match around.constant(value) {
             Some(tensor) => self.graph.add_constant(tensor.clone()),
-            None => self.add_argument(name, &around.graph, value),
-        };
-        let captured = values.iter().map(capture).collect();
+            None => self.add_argument(name, around, value),
+        }
+    }
+
+    /// Gives a variable the value that it has in the block around this one, unless it has one here already.
+    fn capture(&mut self, variable: VariableId, name: &str, around: &Frame) {
+        if self.bindings.contains_key(&variable) {
+            return;
+        }
+        let Some(values) = around.bindings.get(&variable) else { return };
+        let captured = values.iter().map(|&value| self.capture_value(name, &around.graph, value)).collect();
         self.bindings.insert(variable, captured);
     }
 }
 
-impl<'a> Scope<'a> {
-    pub fn new(program: &'a Program) -> Self {
-        let (current, outer, entered, rewinds, written) = Default::default();
-        Self { program, current, outer, entered, rewinds, written }
+impl<'p> Scope<'p> {
+    pub fn new(program: &'p Program, translate_operation: TranslateOperation) -> Self {
+        Self {
+            program,
+            translate_operation,
+            current: Frame::default(),
+            outer: Vec::new(),
+            bound_at: vec![None; program.variables.len()],
+            is_written: vec![false; program.variables.len()],
+            is_entered: vec![false; program.blocks.len()],
+            entered: Vec::new(),
+            rewinds: 0,
+            unlisted_items: 0,
+        }
     }
 
+    /// The current block's graph.
     pub fn graph(&self) -> &Graph {
         &self.current.graph
     }
@@ -96,35 +141,54 @@ impl<'a> Scope<'a> {
         &mut self.current.graph
     }
 
+    /// The main block's graph.
     pub fn finish(self) -> Graph {
         self.current.graph
     }
 
-    /// Gives a variable the value that it starts with.
-    pub fn define(&mut self, variable: VariableId, value: ValueId) {
-        self.current.bindings.insert(variable, [value][..].into());
+    pub fn is_nested(&self) -> bool {
+        !self.outer.is_empty()
     }
 
     pub fn is_written(&self, variable: VariableId) -> bool {
-        self.written.contains(&variable)
+        self.is_written[variable]
     }
 
+    /// Whether a variable has a value in the current block or in one around it.
     pub fn is_bound(&self, variable: VariableId) -> bool {
-        self.outer.iter().chain([&self.current]).any(|frame| frame.bindings.contains_key(&variable))
+        self.bound_at[variable].is_some()
     }
 
-    pub fn read(&mut self, id: VariableId) -> Result<Operands> {
-        let variable = &self.program.variables[id];
+    fn bind(&mut self, variable: VariableId, values: &[ValueId]) {
+        self.bound_at[variable].get_or_insert(self.outer.len());
+        self.current.bindings.insert(variable, values.into());
+    }
 
-        if !self.current.bindings.contains_key(&id) {
-            let frames = self.outer.iter_mut().chain([&mut self.current]);
-            frames.reduce(|around, frame| {
-                frame.capture(id, &variable.name, around);
-                frame
-            });
+    /// Gives a variable the value that it starts with. That does not count as writing it.
+    pub fn define(&mut self, variable: VariableId, value: ValueId) {
+        self.bind(variable, &[value]);
+    }
+
+    /// Gives a variable the value that an operator has computed.
+    pub fn write(&mut self, id: VariableId, values: &[ValueId]) -> Result<()> {
+        let variable = &self.program.variables[id];
+        let is_nested_update = self.is_nested() && variable.stored;
+        enforce!(!is_nested_update, Unimplemented, "a block updates the parameter {:?}", variable.name);
+        self.is_written[id] = true;
+        self.bind(id, values);
+        Ok(())
+    }
+
+    /// The tensors that a variable holds, as values of the current block.
+    pub fn read(&mut self, id: VariableId) -> Result<Operands> {
+        if let Some(values) = self.current.bindings.get(&id) {
+            return Ok(values.clone());
         }
-        // A legacy array exists from its declaration on.
-        if let Some(dtype) = variable.array.filter(|_| !self.current.bindings.contains_key(&id)) {
+        let variable = &self.program.variables[id];
+        if self.is_bound(id) {
+            self.capture(id);
+        } else if let Some(dtype) = variable.array {
+            // A legacy array exists from its declaration on.
             let empty = self.current.graph.add_constant(DenseTensor::zeros(dtype, &[0])?);
             self.define(id, empty);
         }
@@ -138,6 +202,7 @@ impl<'a> Scope<'a> {
         Ok(values.clone())
     }
 
+    /// Like [`Self::read`], for a variable that has to hold one tensor.
     pub fn read_tensor(&mut self, id: VariableId) -> Result<ValueId> {
         let [value] = self.read(id)?[..] else {
             bail!(Unimplemented, "{:?} is a list, not one tensor", self.program.variables[id].name)
@@ -145,75 +210,127 @@ impl<'a> Scope<'a> {
         Ok(value)
     }
 
-    pub fn write(&mut self, id: VariableId, values: &[ValueId]) -> Result<()> {
+    /// One tensor of the list that a variable holds, if there is such an item. The other items are neither
+    /// copied nor captured, so the cost does not depend on the list's length.
+    pub fn read_item(&mut self, id: VariableId, index: usize) -> Option<ValueId> {
+        if let Some(items) = self.current.bindings.get(&id) {
+            return items.get(index).copied();
+        }
         let name = &self.program.variables[id].name;
-        let is_nested_update = self.is_nested() && self.program.variables[id].stored;
-        enforce!(!is_nested_update, Unimplemented, "a block updates the parameter {name:?}");
-        self.written.insert(id);
-        self.current.bindings.insert(id, values.into());
+        let depth = self.outer.iter().rposition(|frame| frame.bindings.contains_key(&id))?;
+        let mut frames = self.outer[depth..].iter_mut().chain([&mut self.current]);
+        let mut around = frames.next()?;
+        let mut item = *around.bindings[&id].get(index)?;
+        for frame in frames {
+            item = frame.capture_value(name, &around.graph, item);
+            around = frame;
+        }
+        Some(item)
+    }
+
+    /// Passes a variable's value inwards, from block to block, down to the current one.
+    fn capture(&mut self, id: VariableId) {
+        let name = &self.program.variables[id].name;
+        let mut frames = self.outer.iter_mut().chain([&mut self.current]);
+        let Some(mut around) = frames.next() else { return };
+        for frame in frames {
+            frame.capture(id, name, around);
+            around = frame;
+        }
+    }
+
+    /// Accounts for items that an operator is about to make because an attribute names their number. Without a
+    /// limit on their total, a small file could ask for more memory than there is.
+    pub fn count_unlisted(&mut self, items: usize) -> Result<()> {
+        self.unlisted_items = self.unlisted_items.saturating_add(items);
+        enforce_le!(
+            self.unlisted_items,
+            MAX_UNLISTED_ITEMS,
+            ResourceExhausted,
+            "the number of parts and prior boxes in the program exceeds the limit"
+        );
         Ok(())
     }
 
+    /// Appends a block's operators to the current graph.
     pub fn translate_block(&mut self, block: usize) -> Result<()> {
-        let is_new = block < self.program.blocks.len() && self.entered.1.insert(block);
-        self.entered.0.push(block);
+        let is_new = self.is_entered.get(block) == Some(&false);
         enforce!(is_new, InvalidArgument, "block {block} is missing, or belongs to two operators");
+        self.is_entered[block] = true;
+        self.entered.push(block);
         for operation in &self.program.blocks[block].operations {
             phi::scope::checkpoint()?;
             let origin =
                 Origin { position: Some((operation.index, block)), ..Origin::named(&operation.name) };
-            SourceOp::translate(self, operation, origin.clone()).context(|| format!("in {origin}"))?;
+            (self.translate_operation)(self, operation, origin.clone()).context(|| format!("in {origin}"))?;
         }
         Ok(())
     }
 
-    /// Translates a nested block, or an empty one. Its `arguments` start as these values, and the variables `yielded` are
-    /// outputs of its graph after any that it yields itself.
+    /// Translates a nested block, or an empty one, to a graph of its own.
+    ///
+    /// The `arguments` are its first inputs. The variables `yielded` are its last outputs, after any that the
+    /// block yields itself.
     pub fn nested(
         &mut self,
         block: Option<usize>,
         arguments: &[Argument],
         yielded: &[VariableId],
     ) -> Result<Frame> {
-        enforce_le!(
-            self.outer.len() + 1,
-            MAX_BLOCK_DEPTH,
-            ResourceExhausted,
-            "blocks nest deeper than the limit"
-        );
-        let mut frame = Frame::default();
-        for &Argument { variable, value, keeps_rank } in arguments {
-            let input = frame.add_argument(&self.program.variables[variable].name, self.graph(), value);
-            frame.graph[input].fact.shape.take_if(|_| !keeps_rank);
-            frame.bindings.insert(variable, [input][..].into());
+        self.open_frame(arguments)?;
+        if let Some(block) = block {
+            self.translate_block(block)?;
         }
-        self.outer.push(std::mem::replace(&mut self.current, frame));
-        block.map_or(Ok(()), |block| self.translate_block(block))?;
         for &variable in yielded {
+            let name = &self.program.variables[variable].name;
             let value = self.read_tensor(variable)?;
-            self.current.graph.add_output(&self.program.variables[variable].name, value);
+            self.current.graph.add_output(name, value);
         }
-        Ok(std::mem::replace(&mut self.current, self.outer.pop().unwrap_or_default()))
+        Ok(self.close_frame())
     }
 
-    /// Where [`Self::rewind`] can go back to.
-    pub fn mark(&self) -> usize {
-        self.entered.0.len()
+    fn open_frame(&mut self, arguments: &[Argument]) -> Result<()> {
+        let around = self.outer.len();
+        enforce_le!(around + 1, MAX_BLOCK_DEPTH, ResourceExhausted, "blocks nest deeper than the limit");
+        self.outer.push(std::mem::take(&mut self.current));
+        for argument in arguments {
+            let name = &self.program.variables[argument.variable].name;
+            let input = self.current.add_argument(name, &self.outer[around].graph, argument.value);
+            if !argument.keeps_rank {
+                self.current.graph[input].fact.shape = None;
+            }
+            self.define(argument.variable, input);
+        }
+        Ok(())
     }
 
-    /// Lets the blocks since a mark be translated again.
-    pub fn rewind(&mut self, mark: usize) -> Result<()> {
+    /// Returns to the block around the current one. Variables that only the inner block had lose their values.
+    fn close_frame(&mut self) -> Frame {
+        let depth = self.outer.len();
+        for &variable in self.current.bindings.keys() {
+            if self.bound_at[variable] == Some(depth) {
+                self.bound_at[variable] = None;
+            }
+        }
+        let around = self.outer.pop().unwrap_or_default();
+        std::mem::replace(&mut self.current, around)
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { entered_blocks: self.entered.len() }
+    }
+
+    /// Lets the blocks that were entered since a mark be translated again.
+    pub fn rewind(&mut self, mark: Mark) -> Result<()> {
         self.rewinds += 1;
         enforce!(
             self.rewinds <= MAX_REWINDS,
             ResourceExhausted,
             "the types and ranks in the loops do not settle"
         );
-        self.entered.0.drain(mark..).for_each(|block| _ = self.entered.1.remove(&block));
+        for block in self.entered.drain(mark.entered_blocks..) {
+            self.is_entered[block] = false;
+        }
         Ok(())
-    }
-
-    pub fn is_nested(&self) -> bool {
-        !self.outer.is_empty()
     }
 }

@@ -6,7 +6,8 @@ use phi::ops::{Binary, Reshape, Scale, Sections, Softmax, Split, Unary};
 use phi::{DType, Layout, Result, bail};
 
 use super::maths::real;
-use super::{Import, SourceOp, apply};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// An activation without attributes that has one name in both formats.
 macro_rules! plain {
@@ -20,7 +21,7 @@ macro_rules! with {
     ($pir:expr, $legacy:expr, |$op:ident| $function:expr) => {
         Import::new(|$op| {
             let function = $function;
-            apply($op, Other(function))
+            $op.emit_unary(Other(function))
         })
         .pir(&$pir)
         .legacy(&$legacy, &["X"])
@@ -64,19 +65,19 @@ pub(super) const IMPORTS: &[Import] = &[
     plain!("sigmoid", Sigmoid),
     plain!("silu", Swish),
     plain!("tanh", Tanh),
-    Import::new(|op| relu6(op).and_then(|function| apply(op, function)))
+    Import::new(|op| relu6(op).and_then(|function| op.emit_unary(function)))
         .pir(&["relu6"])
         .legacy(&["relu6"], &["X"]),
-    Import::new(|op| leaky_relu(op).and_then(|function| apply(op, function)))
+    Import::new(|op| leaky_relu(op).and_then(|function| op.emit_unary(function)))
         .pir(&["leaky_relu"])
         .legacy(&["leaky_relu"], &["X"]),
     Import::new(prelu).pir(&["prelu"]).legacy(&["prelu"], &["X", "Alpha"]),
-    Import::new(|op| hard_sigmoid(op).and_then(|function| apply(op, function)))
+    Import::new(|op| hard_sigmoid(op).and_then(|function| op.emit_unary(function)))
         .pir(&["hardsigmoid"])
         .legacy(&["hard_sigmoid"], &["X"]),
     Import::new(any_hard_swish).pir(&["hardswish"]).legacy(&["hard_swish"], &["X"]),
     Import::new(swish).pir(&["swish"]).legacy(&["swish"], &["X"]),
-    Import::new(|op| gelu(op).and_then(|function| apply(op, function)))
+    Import::new(|op| gelu(op).and_then(|function| op.emit_unary(function)))
         .pir(&["gelu"])
         .legacy(&["gelu"], &["X"]),
     Import::new(clip).pir(&["clip"]).legacy(&["clip"], &["X", "Min", "Max"]),
@@ -98,7 +99,7 @@ fn relu(op: &mut SourceOp) -> Result<()> {
 
 fn hard_tanh(op: &mut SourceOp) -> Result<()> {
     let (min, max) = (op.attr_or("t_min", 0.0)?, op.attr_or("t_max", 24.0)?);
-    apply(op, Unary::Clip { min, max })
+    op.emit_unary(Unary::Clip { min, max })
 }
 
 fn soft_relu(op: &mut SourceOp) -> Result<()> {
@@ -116,7 +117,7 @@ fn stanh(op: &mut SourceOp) -> Result<()> {
 fn rrelu(op: &mut SourceOp) -> Result<()> {
     phi::enforce!(op.attr_or("is_test", false)?, Unimplemented, "the random slope is in training mode");
     let (lower, upper): (f32, f32) = (op.attr_or("lower", 0.125)?, op.attr_or("upper", 1.0 / 3.0)?);
-    apply(op, Unary::LeakyRelu { slope: (lower + upper) / 2.0 })
+    op.emit_unary(Unary::LeakyRelu { slope: (lower + upper) / 2.0 })
 }
 
 /// Without a second operand, the two are the halves of the first.
@@ -178,7 +179,7 @@ pub(super) fn hard_swish(op: &mut SourceOp) -> Result<Unary> {
 
 fn any_hard_swish(op: &mut SourceOp) -> Result<()> {
     if let Ok(usual) = hard_swish(op) {
-        return apply(op, usual);
+        return op.emit_unary(usual);
     }
     let (x, offset, max, scale) = (
         op.input(0)?,
@@ -229,5 +230,5 @@ fn clip(op: &mut SourceOp) -> Result<()> {
 
 fn softmax(op: &mut SourceOp, log: bool) -> Result<()> {
     let axis = op.attr_or("axis", -1)?;
-    apply(op, Softmax { axis, log })
+    op.emit_unary(Softmax { axis, log })
 }

@@ -3,8 +3,11 @@
 use phi::ops::{Binary, Cast, Compare, Function, Reshape, Scale, Select, Unsqueeze};
 use phi::{DType, Op, Result, bail, enforce};
 
-use super::{Import, SourceOp, apply, complex, maths};
+use super::complex;
+use super::maths;
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 macro_rules! binary {
     ($pir:literal, $legacy:literal, $function:expr) => {
@@ -41,7 +44,7 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(heaviside).pir(&["heaviside"]).legacy(&["elementwise_heaviside"], &["X", "Y"]),
     Import::new(lerp).both(&["lerp"], &["X", "Y", "Weight"]),
     Import::new(|op| is_close(op).and_then(|flags| op.give(flags))).both(&["isclose"], CLOSE_SLOTS),
-    Import::new(|op| is_close(op).and_then(|flags| op.all(flags, &[], false)).and_then(|y| op.give(y)))
+    Import::new(|op| is_close(op).and_then(|flags| op.all(flags)).and_then(|y| op.give(y)))
         .both(&["allclose"], CLOSE_SLOTS),
     Import::new(equal_all).both(&["equal_all"], &["X", "Y"]),
     Import::new(increment).both(&["increment"], &["X"]),
@@ -68,7 +71,7 @@ pub(super) const IMPORTS: &[Import] = &[
 ];
 
 fn binary(op: &mut SourceOp, function: impl Op) -> Result<()> {
-    let mut operands = aligned_operands(op).and_then(|operands| op.promote(operands))?;
+    let mut operands = aligned_operands(op).and_then(|[a, b]| op.promote(a, b))?;
     let arithmetic = (&function as &dyn Op).downcast::<Binary>().copied();
     if let Some(function) = arithmetic.filter(|_| op.dtype(operands[0]).is_complex()) {
         return complex::arithmetic(op, function, operands).and_then(|z| op.give(z));
@@ -85,7 +88,7 @@ fn binary(op: &mut SourceOp, function: impl Op) -> Result<()> {
 fn on_floats(op: &mut SourceOp, function: Binary) -> Result<()> {
     let [x, y] = op.inputs()?;
     let operands = [maths::as_float(op, x)?, maths::as_float(op, y)?];
-    op.promote(operands).and_then(|operands| op.emit(function, &operands))
+    op.promote(operands[0], operands[1]).and_then(|operands| op.emit(function, &operands))
 }
 
 fn copy_sign(op: &mut SourceOp) -> Result<()> {
@@ -103,7 +106,7 @@ fn logical(op: &mut SourceOp, function: Binary) -> Result<()> {
 
 /// A logical shift brings in zeros, so it keeps only the bits that were there.
 fn shift_right(op: &mut SourceOp) -> Result<()> {
-    let [x, by] = op.inputs().and_then(|operands| op.promote(operands))?;
+    let [x, by] = op.inputs().and_then(|[a, b]| op.promote(a, b))?;
     let shifted = op.push(Binary::ShiftRight, &[x, by])?;
     if op.attr_or("is_arithmetic", true)? {
         return op.give(shifted);
@@ -115,7 +118,7 @@ fn shift_right(op: &mut SourceOp) -> Result<()> {
 }
 
 fn truncated_quotient(op: &mut SourceOp) -> Result<()> {
-    let quotient = op.inputs().and_then(|operands| op.promote(operands)).and_then(|[x, y]| op.div(x, y))?;
+    let quotient = op.inputs().and_then(|[a, b]| op.promote(a, b)).and_then(|[x, y]| op.div(x, y))?;
     if op.dtype(quotient).is_float() { op.function(Function::Trunc, quotient) } else { Ok(quotient) }
         .and_then(|y| op.give(y))
 }
@@ -123,7 +126,7 @@ fn truncated_quotient(op: &mut SourceOp) -> Result<()> {
 fn heaviside(op: &mut SourceOp) -> Result<()> {
     let [x, y] = aligned_operands(op)?;
     let (is_zero, step) =
-        (op.not(x)?, op.with_number(Compare::Greater, x, 0.0).and_then(|is| op.cast(is, op.dtype(y)))?);
+        (op.is_zero(x)?, op.with_number(Compare::Greater, x, 0.0).and_then(|is| op.cast(is, op.dtype(y)))?);
     op.emit(Select, &[is_zero, y, step])
 }
 
@@ -156,21 +159,21 @@ fn is_close(op: &mut SourceOp) -> Result<ValueId> {
 
 /// Tensors of different shapes are unequal, so only as many elements are compared as both have.
 fn equal_all(op: &mut SourceOp) -> Result<()> {
-    let [x, y] = op.inputs().and_then(|operands| op.promote(operands))?;
+    let [x, y] = op.inputs().and_then(|[a, b]| op.promote(a, b))?;
     if op.rank(x)? != op.rank(y)? {
         return op.full(DType::Bool, &[], 0.0).and_then(|no| op.give(no));
     }
     let (shapes, [x, y]) = ([op.shape_of(x)?, op.shape_of(y)?], [op.flat(x)?, op.flat(y)?]);
     let lens = [op.extent(x, 0)?, op.extent(y, 0)?];
     let common = [op.part(x, 0, 0, lens[1])?, op.part(y, 0, 0, lens[0])?];
-    let [same_shape, same_elements] = [shapes, common]
-        .map(|pair| op.push(Compare::Equal, &pair).and_then(|flags| op.all(flags, &[], false)));
+    let [same_shape, same_elements] =
+        [shapes, common].map(|pair| op.push(Compare::Equal, &pair).and_then(|flags| op.all(flags)));
     op.emit(Binary::And, &[same_shape?, same_elements?])
 }
 
 fn increment(op: &mut SourceOp) -> Result<()> {
     let bias = op.attr_or("value|step", 1.0)?;
-    apply(op, Scale { scale: 1.0, bias })
+    op.emit_unary(Scale { scale: 1.0, bias })
 }
 
 /// The two operands, such that they broadcast by NumPy's rule.
@@ -241,7 +244,7 @@ fn scale(op: &mut SourceOp) -> Result<()> {
 
 fn cast(op: &mut SourceOp) -> Result<()> {
     let dtype = op.attr("dtype|out_dtype")?;
-    apply(op, Cast(dtype))
+    op.emit_unary(Cast(dtype))
 }
 
 fn assign(op: &mut SourceOp) -> Result<()> {

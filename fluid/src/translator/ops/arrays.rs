@@ -3,11 +3,14 @@
 use phi::ops::ArrayOp;
 use phi::{DType, Result};
 
-use super::{Import, SourceOp, apply};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(create).pir(&["create_array"]),
-    Import::new(|op| apply(op, ArrayOp::Length)).pir(&["array_length"]).legacy(&["lod_array_length"], &["X"]),
+    Import::new(|op| op.emit_unary(ArrayOp::Length))
+        .pir(&["array_length"])
+        .legacy(&["lod_array_length"], &["X"]),
     Import::new(read)
         .pir(&["array_read", "slice_array_dense"])
         .legacy(&["read_from_array"], &["X", "I", "X_W"]),

@@ -5,8 +5,10 @@ use phi::device::Priority;
 use phi::ops::{Communicate, Communication, Concat, Embedding, Sections, ShapeOf, Split, SyncCalcStream};
 use phi::{DType, Result, bail, enforce, enforce_le};
 
-use super::{Import, SourceOp, loss};
+use super::loss;
 use crate::ir::{StreamName, ValueId};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// The names in both formats. PIR adds an underscore to an operator that works in place.
 macro_rules! both {

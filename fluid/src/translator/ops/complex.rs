@@ -3,13 +3,13 @@
 use phi::ops::{Binary, Border, Concat, Expand, Fourier, Pairs, Unary};
 use phi::{DType, Result, bail};
 
-use super::{Import, SourceOp, apply};
 use crate::ir::ValueId;
-use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
-    Import::new(|op| apply(op, Pairs::Split)).both(&["as_real"], &["X"]),
-    Import::new(|op| apply(op, Pairs::Join)).both(&["as_complex"], &["X"]),
+    Import::new(|op| op.emit_unary(Pairs::Split)).both(&["as_real"], &["X"]),
+    Import::new(|op| op.emit_unary(Pairs::Join)).both(&["as_complex"], &["X"]),
     Import::new(|op| of_parts(op, |_, [real, _]| Ok(real))).both(&["real"], &["X"]),
     Import::new(|op| of_parts(op, |_, [_, imaginary]| Ok(imaginary))).both(&["imag"], &["X"]),
     Import::new(|op| of_parts(op, |op, [x, y]| op.push(Binary::Atan2, &[y, x]))).both(&["angle"], &["X"]),
@@ -128,7 +128,8 @@ fn complex_to_real(op: &mut SourceOp) -> Result<()> {
     };
     let half = op.with_number(Binary::Divide, len, 2.0).and_then(|half| op.affine(half, 1.0, 1.0))?;
     let (missing, axis) = (op.sub(half, given)?, phi::shape::axis(last, op.rank(x)?)?);
-    let z = op.pad(z, axis, &[*extents![0, missing]], Border::Constant, 0.0)?;
+    let z =
+        op.pad(z, axis, &[crate::translator::geometry::Margins::new(0, missing)], Border::Constant, 0.0)?;
     let end = op.sub(len, half).and_then(|count| op.affine(count, 1.0, 1.0))?;
     let mirrored =
         op.part(z, last, 1, end).and_then(|part| op.flip(part, last)).and_then(|part| conjugate(op, part))?;

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use phi::ops::{Assert, Compare, Pick, Reduction};
 use phi::{DType, Result, bail, enforce, enforce_eq};
 
-use super::{Import, SourceOp};
 use crate::format::VariableId;
 use crate::ir::{Control, ValueId};
+use crate::translator::import::Import;
 use crate::translator::scope::{Argument, Frame};
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(branch).pir(&["if"]),
@@ -124,7 +125,7 @@ fn repeat(
         for (argument, index) in arguments.iter_mut().zip(1..) {
             let (first, next) = (op.fact(argument.value), body.output(index));
             let changes_type =
-                first.dtype != next.dtype && (first.value.is_some() || !body.reads_argument(index - 1));
+                first.dtype != next.dtype && (first.value.is_some() || !body.arguments_read()[index - 1]);
             let changes_rank = argument.keeps_rank && first.rank().is_some() && first.rank() != next.rank();
             is_stable &= !changes_type && !changes_rank;
             argument.keeps_rank &= !changes_rank;

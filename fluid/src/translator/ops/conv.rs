@@ -4,9 +4,10 @@ use phi::ops::{Binary, Border, Conv2d, Conv2dTranspose, DeformedPatches, Epilogu
 use phi::{DType, Layout, Result, bail};
 
 use super::window::{Slide, counts, layout, slides, window};
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
-use crate::translator::geometry::{Extent, extents};
+use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const OPERANDS: &[&str] = &["Input", "Filter"];
 
@@ -100,8 +101,15 @@ fn conv3d(op: &mut SourceOp) -> Result<()> {
     let ([taps, ..], groups) =
         (filter_size::<3>(op, filter, 1)?.map(|taps| taps as i64), op.attr_or("groups", 1)?);
     let result = op.channels_first(x, layout, |op, x| {
-        let padded =
-            deep.sides(op, x, 2, taps).and_then(|sides| op.pad(x, 2, &[sides], Border::Constant, 0.0))?;
+        let padded = deep.sides(op, x, 2, taps).and_then(|sides| {
+            op.pad(
+                x,
+                2,
+                &[crate::translator::geometry::Margins::new(sides[0], sides[1])],
+                Border::Constant,
+                0.0,
+            )
+        })?;
         let index = deep.cover(op, padded, 2, taps)?;
         let slabs =
             op.push(Index { axis: 2 }, &[padded, index]).and_then(|slabs| op.move_axes(slabs, &[3], 1))?;
@@ -160,8 +168,15 @@ fn conv3d_transpose(op: &mut SourceOp) -> Result<()> {
             }
             None => op.affine(after, -1.0, extra.into())?,
         };
-        op.affine(before, -1.0, 0.0)
-            .and_then(|removed| op.pad(sums, 2, &[*extents![removed, added]], Border::Constant, 0.0))
+        op.affine(before, -1.0, 0.0).and_then(|removed| {
+            op.pad(
+                sums,
+                2,
+                &[crate::translator::geometry::Margins::new(removed, added)],
+                Border::Constant,
+                0.0,
+            )
+        })
     })?;
     op.give(result)
 }
@@ -205,7 +220,13 @@ fn patch_indices(
 
 fn unfold(op: &mut SourceOp) -> Result<()> {
     let (x, (size, slides, sides)) = (op.input(0)?, patches(op)?);
-    let padded = op.pad(x, 2, &sides.map(|pair| pair.map(Extent::from)), Border::Constant, 0.0)?;
+    let padded = op.pad(
+        x,
+        2,
+        &sides.map(|pair| crate::translator::geometry::Margins::new(pair[0], pair[1])),
+        Border::Constant,
+        0.0,
+    )?;
     let [rows, columns] = patch_indices(op, padded, size, slides)?;
     let patches = op.push(Index { axis: 2 }, &[padded, rows, columns])?;
     op.flatten(patches, 4, 5).and_then(|patches| op.flatten(patches, 1, 3)).and_then(|y| op.give(y))
@@ -224,6 +245,12 @@ fn fold(op: &mut SourceOp) -> Result<()> {
     let model = op.push(Index { axis: 2 }, &[blank, rows, columns])?;
     let parts = op.reshape_like(x, model)?;
     let sums = op.push(Scatter { axis: 2, combine: Some(Binary::Add) }, &[blank, parts, rows, columns])?;
-    op.pad(sums, 2, &sides.map(|pair| pair.map(|side| (-side).into())), Border::Constant, 0.0)
-        .and_then(|y| op.give(y))
+    op.pad(
+        sums,
+        2,
+        &sides.map(|pair| crate::translator::geometry::Margins::new(-pair[0], -pair[1])),
+        Border::Constant,
+        0.0,
+    )
+    .and_then(|y| op.give(y))
 }

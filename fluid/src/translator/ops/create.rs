@@ -3,9 +3,10 @@
 use phi::ops::{Binary, Compare, Expand, Range, Reduction, Reshape, Select, ShapeOf};
 use phi::{DType, Result, Scalar, error};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(full)
@@ -105,8 +106,8 @@ fn as_wanted(op: &mut SourceOp, x: ValueId) -> Result<()> {
 
 fn arange(op: &mut SourceOp) -> Result<()> {
     let [start, end, step] = op.inputs()?;
-    let [start, end] = op.promote([start, end])?;
-    let operands = [op.promote([start, step])?[0], op.promote([end, step])?[0], op.promote([step, end])?[0]];
+    let [start, end] = op.promote(start, end)?;
+    let operands = [op.promote(start, step)?[0], op.promote(end, step)?[0], op.promote(step, end)?[0]];
     op.push(Range, &operands).and_then(|range| as_wanted(op, range))
 }
 

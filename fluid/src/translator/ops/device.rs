@@ -4,7 +4,8 @@
 use phi::Result;
 use phi::ops::{Print, Side, SyncCalcStream, Transfer, TransferKind};
 
-use super::{Import, SourceOp};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const PRINT_DETAILS: &[&str] = &["print_tensor_layout", "print_tensor_lod", "print_phase", "is_forward"];
 

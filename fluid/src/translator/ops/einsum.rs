@@ -4,9 +4,10 @@ use phi::ops::{Binary, MatMul, Reduction};
 use phi::{Result, bail, enforce, enforce_eq};
 
 use super::matrix::diagonal_of;
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::Extent;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[Import::new(einsum).both(&["einsum"], &["Operands"])];
 

@@ -3,8 +3,15 @@
 use phi::ops::*;
 use phi::{Result, enforce, shape};
 
-use super::{Import, SourceOp, activation, arithmetic, conv, layers, pool, reduce};
+use super::activation;
+use super::arithmetic;
+use super::conv;
+use super::layers;
+use super::pool;
+use super::reduce;
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 macro_rules! unary {
     ($name:literal, $function:expr) => {

@@ -6,9 +6,11 @@ use phi::ops::{
 };
 use phi::{DType, Result, Scalar, bail, enforce_eq, shape};
 
-use super::{Import, SourceOp, apply, create};
+use super::create;
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SET_VALUE_SLOTS: &[&str] =
     &["Input", "StartsTensorList", "EndsTensorList", "StepsTensorList", "ValueTensor"];
@@ -21,7 +23,7 @@ pub(super) const IMPORTS: &[Import] = &[
         .outputs(&["Result"]),
     Import::new(|op| take_along(op, 1)).both(&["index_sample"], &["X", "Index"]),
     Import::new(multiplex).both(&["multiplex"], &["X", "Ids"]),
-    Import::new(|op| apply(op, NonZero)).pir(&["nonzero"]).legacy(&["where_index"], &["Condition"]),
+    Import::new(|op| op.emit_unary(NonZero)).pir(&["nonzero"]).legacy(&["where_index"], &["Condition"]),
     Import::new(masked_select).both(&["masked_select"], &["X", "Mask"]).outputs(&["Y"]),
     Import::new(select).both(&["where"], &["Condition", "X", "Y"]),
     Import::new(masked_fill).pir(&["masked_fill"]),
@@ -169,7 +171,7 @@ fn masked_select(op: &mut SourceOp) -> Result<()> {
 
 fn select(op: &mut SourceOp) -> Result<()> {
     let [condition, yes, no] = op.inputs()?;
-    op.promote([yes, no]).and_then(|[yes, no]| op.emit(Select, &[condition, yes, no]))
+    op.promote(yes, no).and_then(|[yes, no]| op.emit(Select, &[condition, yes, no]))
 }
 
 fn masked_fill(op: &mut SourceOp) -> Result<()> {

@@ -3,9 +3,10 @@
 use phi::ops::{Embedding, MatMul, Scale, Unary};
 use phi::{Result, bail};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// How a table's gradient is stored and served, which does not change its value.
 pub(super) const SPARSE_HINTS: &[&str] = &[

@@ -3,7 +3,8 @@
 use phi::ops::{Concat, Sections, Select, Split, Squeeze};
 use phi::{DType, Result, bail, enforce_le};
 
-use super::{Import, SourceOp};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// A bound on what a file can have allocated by naming one number.
 pub(super) const MAX_PARTS: usize = 1 << 16;

@@ -3,8 +3,9 @@
 use phi::ops::{Binary, Compare, Function, Reduction, Select, Softmax, Targets, Unary};
 use phi::{Result, bail};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(forward)
@@ -99,7 +100,7 @@ fn reduced(op: &mut SourceOp, losses: ValueId, count: Option<ValueId>) -> Result
         ("sum", _) => Ok(total),
         ("mean", None) => op.reduce(Reduction::Mean, losses, &[], false),
         ("mean", Some(count)) => op
-            .not(count)
+            .is_zero(count)
             .and_then(|is_zero| op.replace(count, is_zero, 1.0))
             .and_then(|count| op.div(total, count)),
         ("batchmean", _) => {
@@ -117,7 +118,7 @@ fn likelihood(op: &mut SourceOp) -> Result<()> {
     let [x, labels] = op.inputs()?;
     let mut weights = targets(op, x, labels, 1)?;
     // Only the labelled class counts, even if another has a logarithm of minus infinity.
-    let chosen = op.not(weights).and_then(|is_other| op.replace(x, is_other, 0.0))?;
+    let chosen = op.is_zero(weights).and_then(|is_other| op.replace(x, is_other, 0.0))?;
     if let Some(of_class) = op.optional_input(2)? {
         weights = op.along(of_class, 1, op.rank(x)?).and_then(|of_class| op.mul(weights, of_class))?;
     }
@@ -157,7 +158,7 @@ fn binary_of_logits(op: &mut SourceOp) -> Result<()> {
     let is_ignored = op.with_number(Compare::Equal, labels, ignored)?;
     losses = op.replace(losses, is_ignored, 0.0)?;
     if op.attr_or("normalize", false)? {
-        let counted = op.not(is_ignored).and_then(|counts| op.cast(counts, op.dtype(x)))?;
+        let counted = op.is_zero(is_ignored).and_then(|counts| op.cast(counts, op.dtype(x)))?;
         let count = op
             .reduce(Reduction::Sum, counted, &[], false)
             .and_then(|count| op.with_number(Binary::Maximum, count, 1e-5))?;
@@ -201,5 +202,5 @@ fn smooth_labels(op: &mut SourceOp) -> Result<()> {
             .and_then(|classes| op.cast(classes, op.dtype(labels)))
             .and_then(|classes| op.function(Function::Reciprocal, classes))?,
     };
-    op.blend((1.0 - epsilon, labels), (epsilon, prior)).and_then(|y| op.give(y))
+    op.weighted_sum(1.0 - epsilon, labels, epsilon, prior).and_then(|y| op.give(y))
 }

@@ -3,8 +3,10 @@
 use phi::ops::{Binary, Compare, Function, Unary};
 use phi::{DType, Result};
 
-use super::{Import, SourceOp, complex};
+use super::complex;
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// A function with one name in both formats.
 macro_rules! function {
@@ -58,7 +60,7 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(|op| test(op, |op, x| magnitude_is(op, x, Compare::Less)))
         .pir(&["isfinite"])
         .legacy(&["isfinite_v2"], &["X"]),
-    Import::new(|op| op.input(0).and_then(|x| op.not(x)).and_then(|y| op.give(y)))
+    Import::new(|op| op.input(0).and_then(|x| op.is_zero(x)).and_then(|y| op.give(y)))
         .both(&["logical_not"], &["X"]),
     Import::new(bitwise_not).both(&["bitwise_not"], &["X"]),
 ];

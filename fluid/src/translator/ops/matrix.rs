@@ -3,9 +3,10 @@
 use phi::ops::{Binary, Compare, Index, NonZero, Reduction, Scatter};
 use phi::{DType, Result, bail, shape};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(|op| triangle(op, true)).pir(&["tril"]),

@@ -34,9 +34,9 @@ mod shape;
 mod sort;
 mod window;
 
-use super::{Import, SourceOp};
+use super::import::Import;
 
-pub(super) const IMPORTS: [&[Import]; 31] = [
+pub(super) const IMPORTS: &[&[Import]] = &[
     activation::IMPORTS,
     arithmetic::IMPORTS,
     arrays::IMPORTS,
@@ -69,9 +69,3 @@ pub(super) const IMPORTS: [&[Import]; 31] = [
     shape::IMPORTS,
     sort::IMPORTS,
 ];
-
-/// The import of an operator whose only operand is its first.
-fn apply(op: &mut SourceOp, meaning: impl phi::Op) -> phi::Result<()> {
-    let x = op.input(0)?;
-    op.emit(meaning, &[x])
-}

@@ -3,9 +3,10 @@
 use phi::ops::{BatchNorm, Binary, Border, LayerNorm, SumTo, Unary};
 use phi::{Layout, Result, enforce_ge, shape};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 /// The gradients compute the statistics again, so a forward pass need not keep them.
 const SAVED: &str = "SavedMean|SavedVariance|ReserveSpace|MeanOut|VarianceOut|Mean|Variance";
@@ -100,7 +101,7 @@ fn batch_norm(op: &mut SourceOp) -> Result<()> {
     let y = op.mul(batch.values, scale).and_then(|scaled| op.add(scaled, shift))?;
     for (position, running, current) in [(1, mean, batch.mean), (2, variance, batch.variance)] {
         let current = op.reshape(current, &[-1])?;
-        let updated = op.blend((momentum, running), (1.0 - momentum, current))?;
+        let updated = op.weighted_sum(momentum, running, 1.0 - momentum, current)?;
         if op.is_legacy() { op.bind(position, &[updated])? } else { op.overwrite(position, updated)? }
     }
     op.bind(0, &[y])
@@ -176,7 +177,13 @@ fn local_response(op: &mut SourceOp) -> Result<()> {
         layout.channel_axis(op.rank(x)?),
     );
     let padded = op.mul(x, x).and_then(|squares| {
-        op.pad(squares, axis, &[*extents![(size - 1) / 2, size / 2]], Border::Constant, 0.0)
+        op.pad(
+            squares,
+            axis,
+            &[crate::translator::geometry::Margins::new((size - 1) / 2, size / 2)],
+            Border::Constant,
+            0.0,
+        )
     })?;
     let neighbours = op.positions(x, axis as i64).and_then(|starts| op.taps(starts, size, 1))?;
     let terms = op.push(phi::ops::Index { axis: axis as i64 }, &[padded, neighbours])?;

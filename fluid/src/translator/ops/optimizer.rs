@@ -3,8 +3,9 @@
 use phi::ops::Unary;
 use phi::{Result, bail, enforce};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(sgd).legacy(&["sgd"], &["Param", "Grad", "LearningRate"]).outputs(&["ParamOut"]),
@@ -43,10 +44,10 @@ fn momentum(op: &mut SourceOp) -> Result<()> {
     };
 
     enforce!(op.attr_or("rescale_grad", 1.0)? == 1.0, Unimplemented, "rescale_grad is unsupported");
-    let gradient = if decay == 0.0 { gradient } else { op.blend((1.0, gradient), (decay, parameter))? };
-    let velocity = op.blend((mu, velocity), (1.0, gradient))?;
+    let gradient = if decay == 0.0 { gradient } else { op.weighted_sum(1.0, gradient, decay, parameter)? };
+    let velocity = op.weighted_sum(mu, velocity, 1.0, gradient)?;
     let direction = if op.attr_or("use_nesterov", false)? {
-        op.blend((1.0, gradient), (mu, velocity))?
+        op.weighted_sum(1.0, gradient, mu, velocity)?
     } else {
         velocity
     };
@@ -59,8 +60,8 @@ fn adam(op: &mut SourceOp) -> Result<()> {
         (op.attr_or("beta1", 0.9)?, op.attr_or("beta2", 0.999)?, op.attr_or("epsilon", 1e-8)?);
     let square = op.mul(gradient, gradient)?;
     let (first, second) = (
-        op.blend((beta1, first), (1.0 - beta1, gradient))?,
-        op.blend((beta2, second), (1.0 - beta2, square))?,
+        op.weighted_sum(beta1, first, 1.0 - beta1, gradient)?,
+        op.weighted_sum(beta2, second, 1.0 - beta2, square)?,
     );
     let mut unbiased = |moment, power| op.affine(power, -1.0, 1.0).and_then(|seen| op.div(moment, seen));
     let (mean, variance) = (unbiased(first, first_power)?, unbiased(second, second_power)?);

@@ -3,9 +3,10 @@
 use phi::ops::{Binary, Border, Concat, Pad, Slice};
 use phi::{DType, Layout, Result, bail, enforce_ge};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(pad).both(&["pad"], &["X"]),
@@ -42,7 +43,9 @@ fn pad_image(op: &mut SourceOp, pairs: &[i64]) -> Result<()> {
     };
     let all = op.reshape(all, &[pairs.len() as i64, 2, 1])?;
     let pair = |&pair: &i64| {
-        op.item(all, 0, pair).and_then(|pair| Ok(*extents![op.item(pair, 0, 0)?, op.item(pair, 0, 1)?]))
+        op.item(all, 0, pair).and_then(|pair| {
+            Ok(crate::translator::geometry::Margins::new(op.item(pair, 0, 0)?, op.item(pair, 0, 1)?))
+        })
     };
     let (sides, value) =
         (pairs.iter().map(pair).collect::<Result<Vec<_>>>()?, op.attr_or("pad_value|value", 0.0)?);
@@ -130,8 +133,9 @@ fn temporal_shift(
         .map(|share| op.affine(real, share, 0.0).and_then(|end| op.cast(end, DType::I64)));
     let (first, second) = (first?, second?);
     let mut shifted = |start, end, by: i64| {
-        op.part(clips, 2, start, end)
-            .and_then(|part| op.pad(part, 1, &[*extents![by, -by]], Border::Constant, 0.0))
+        op.part(clips, 2, start, end).and_then(|part| {
+            op.pad(part, 1, &[crate::translator::geometry::Margins::new(by, -by)], Border::Constant, 0.0)
+        })
     };
     let [start, first, second, end] = *extents![0, first, second, channels];
     let parts = [shifted(start, first, 1)?, shifted(first, second, -1)?, shifted(second, end, 0)?];

@@ -5,9 +5,10 @@ use phi::{DType, Layout, Result, bail, shape};
 
 use super::index::indices_along;
 use super::window::{Slide, counts, layout, slides, window};
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::{Extent, extents};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const WITH_MASK: &[&str] = &["Out", "Mask"];
 

@@ -3,8 +3,9 @@
 use phi::ops::{Binary, BoxCoder, Function, PriorShape, Priors, YoloBox};
 use phi::{Result, Scalar, bail, enforce, enforce_le};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const PRIORS: &[&str] = &["Boxes|Anchors", "Variances"];
 /// A bound on what a file can have allocated by naming a few numbers.

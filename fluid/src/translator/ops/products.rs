@@ -3,7 +3,8 @@
 use phi::ops::{Binary, Index, Inverse, MatMul, Reduction};
 use phi::{Result, bail};
 
-use super::{Import, SourceOp, apply};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(add_product).both(&["addmm", "baddbmm"], &["Input", "X", "Y"]),
@@ -14,14 +15,14 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(bilinear)
         .pir(&["bilinear"])
         .legacy(&["bilinear_tensor_product"], &["X", "Y", "Weight", "Bias"]),
-    Import::new(|op| apply(op, Inverse)).both(&["inverse"], &["Input"]).outputs(&["Output"]),
+    Import::new(|op| op.emit_unary(Inverse)).both(&["inverse"], &["Input"]).outputs(&["Output"]),
 ];
 
 fn add_product(op: &mut SourceOp) -> Result<()> {
     let ([addend, x, y], beta, alpha) =
         (op.inputs()?, op.attr_or("beta|Beta", 1.0)?, op.attr_or("alpha|Alpha", 1.0)?);
     let product = op.push(MatMul::default(), &[x, y])?;
-    op.blend((alpha, product), (beta, addend)).and_then(|y| op.give(y))
+    op.weighted_sum(alpha, product, beta, addend).and_then(|y| op.give(y))
 }
 
 fn dot(op: &mut SourceOp) -> Result<()> {

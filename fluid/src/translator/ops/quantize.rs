@@ -3,8 +3,9 @@
 use phi::ops::{Dequantize, Quantize, Reduction};
 use phi::{DType, Result, bail, enforce, shape};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SLOTS: &[&str] = &["X", "InScale|Scale", "InAccum|Iter|ZeroPoint", "InState|InAccum", "InState"];
 const RESULTS: &[&str] = &["Out|Y", "OutScale"];

@@ -3,8 +3,9 @@
 use phi::ops::{Compare, Function, Random, Sort};
 use phi::{DType, Result, enforce};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SHAPE: &[&str] = &["ShapeTensor|ShapeTensorList"];
 

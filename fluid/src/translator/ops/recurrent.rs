@@ -3,7 +3,8 @@
 use phi::ops::{Cell, Concat, MatMul, Recurrence, Unary};
 use phi::{Result, bail, enforce, enforce_eq};
 
-use super::{Import, SourceOp};
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[Import::new(rnn)
     .both(&["rnn"], &["Input", "PreState", "WeightList", "SequenceLength"])

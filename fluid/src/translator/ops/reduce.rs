@@ -3,8 +3,9 @@
 use phi::ops::{ArgExtreme, Binary, Compare, CumSum, Reduce, Reduction, Running, Scan, Unary};
 use phi::{DType, Result};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SLOTS: &[&str] = &["X", "AxisTensor|AxisTensorList"];
 

@@ -7,9 +7,10 @@ use phi::ops::{
 use phi::{DType, Result, enforce};
 
 use super::index::owners;
-use super::{Import, SourceOp, apply};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const NMS_SLOTS: &[&str] = &["BBoxes", "Scores", "RoisNum"];
 const DETECTIONS: &[&str] = &["Out", "Index", "NmsRoisNum|RoisNum"];
@@ -49,7 +50,7 @@ const ASCENDING: Sort = Sort { axis: 0, descending: false };
 
 fn nms(op: &mut SourceOp) -> Result<()> {
     let threshold = op.attr_or("threshold|iou_threshold", 1.0)?;
-    apply(op, Nms { threshold })
+    op.emit_unary(Nms { threshold })
 }
 
 /// A negative one is none.

@@ -3,9 +3,10 @@
 use phi::ops::{Border, Filter, GridSample, Interpolate, MatMul, Resample, Sampling, WithRank};
 use phi::{DType, Layout, Result, bail, enforce};
 
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SLOTS: &[&str] = &["X", "OutSize", "SizeTensor", "Scale"];
 

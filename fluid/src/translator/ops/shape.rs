@@ -5,8 +5,10 @@ use phi::ops::{
 };
 use phi::{DType, Op, Result, shape};
 
-use super::{Import, SourceOp, apply, arrays};
+use super::arrays;
 use crate::ir::ValueId;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const SLICE_SLOTS: &[&str] = &[
     "Input",
@@ -16,8 +18,8 @@ const SLICE_SLOTS: &[&str] = &[
 ];
 
 pub(super) const IMPORTS: &[Import] = &[
-    Import::new(|op| apply(op, ShapeOf(DType::I32))).pir(&["shape"]).legacy(&["shape"], &["Input"]),
-    Import::new(|op| apply(op, ShapeOf(DType::I64))).pir(&["shape64"]),
+    Import::new(|op| op.emit_unary(ShapeOf(DType::I32))).pir(&["shape"]).legacy(&["shape"], &["Input"]),
+    Import::new(|op| op.emit_unary(ShapeOf(DType::I64))).pir(&["shape64"]),
     Import::new(|op| to_shape(op, Reshape))
         .pir(&["reshape", "view_shape"])
         .legacy(&["reshape2", "reshape"], &["X", "ShapeTensor|Shape"])
@@ -59,7 +61,7 @@ fn to_shape(op: &mut SourceOp, meaning: impl Op) -> Result<()> {
 
 fn flatten(op: &mut SourceOp) -> Result<()> {
     let (first, last) = (op.attr_or("start_axis", 1)?, op.attr_or("stop_axis", 1)?);
-    apply(op, Flatten { first, last })
+    op.emit_unary(Flatten { first, last })
 }
 
 fn flatten_to_matrix(op: &mut SourceOp) -> Result<()> {
@@ -130,7 +132,7 @@ fn broadcast_shapes(op: &mut SourceOp, shapes: [ValueId; 2]) -> Result<()> {
 fn transpose(op: &mut SourceOp) -> Result<()> {
     let order: Vec<i64> = op.attr("perm|axis")?;
     let order = order.iter().map(|&axis| shape::axis(axis, order.len())).collect::<Result<_>>()?;
-    apply(op, Transpose(order))
+    op.emit_unary(Transpose(order))
 }
 
 fn slice(op: &mut SourceOp) -> Result<()> {

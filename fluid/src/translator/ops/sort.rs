@@ -7,9 +7,10 @@ use phi::ops::{
 use phi::{DType, Result, bail};
 
 use super::index::indices_along;
-use super::{Import, SourceOp};
 use crate::ir::ValueId;
 use crate::translator::geometry::extents;
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
 
 const RANKED: &[&str] = &["Out|out", "Indices|indices"];
 
@@ -163,8 +164,7 @@ fn unique_consecutive(op: &mut SourceOp) -> Result<()> {
 }
 
 fn search_sorted(op: &mut SourceOp) -> Result<()> {
-    let (operands, right) =
-        (op.inputs().and_then(|operands| op.promote(operands))?, op.attr_or("right", false)?);
+    let (operands, right) = (op.inputs().and_then(|[a, b]| op.promote(a, b))?, op.attr_or("right", false)?);
     let dtype = if op.attr_or("out_int32", false)? { DType::I32 } else { DType::I64 };
     op.push(SearchSorted { right }, &operands)
         .and_then(|found| op.cast(found, dtype))

@@ -3,9 +3,9 @@
 use phi::ops::{Binary, Padding, Window};
 use phi::{Layout, Result, bail, enforce, error};
 
-use super::SourceOp;
 use crate::ir::ValueId;
 use crate::translator::geometry::{Extent, extents};
+use crate::translator::source_op::SourceOp;
 
 /// A window along one axis.
 #[derive(Clone, Copy)]
