@@ -71,7 +71,9 @@ pub fn axis(axis: i64, rank: usize) -> Result<usize> {
 
 /// Combines two extents that must be equal. `what` is the message if they are not.
 pub fn unify(got: Dim, expected: Dim, what: &str) -> Result<Dim> {
-    if let (Some(got), Some(expected)) = (got, expected) {
+    if let Some(got) = got
+        && let Some(expected) = expected
+    {
         enforce_eq!(got, expected, InvalidArgument, "{what}");
     }
     Ok(got.or(expected))

@@ -78,7 +78,8 @@ impl Window {
         taps: Dim,
         rule: impl FnOnce(WindowAxis) -> Result<usize>,
     ) -> Result<Dim> {
-        let (Some(input), Some(taps)) = (input, taps) else { return Ok(None) };
+        let Some(input) = input else { return Ok(None) };
+        let Some(taps) = taps else { return Ok(None) };
         Ok(Some(rule(self.axis(axis, input, taps)?)?))
     }
 }

@@ -17,7 +17,10 @@ pub struct Range;
 
 /// The number of elements of a range whose step is not zero.
 fn range_len(dtype: DType, start: Scalar, end: Scalar, step: Scalar) -> Result<usize> {
-    if let (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) = (start, end, step) {
+    if let Scalar::Int(start) = start
+        && let Scalar::Int(end) = end
+        && let Scalar::Int(step) = step
+    {
         let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
         return Ok((distance.max(0) as u128).div_ceil(step.unsigned_abs().into()) as usize);
     }
@@ -57,7 +60,9 @@ impl Op for Range {
         let start = inputs[0].scalars()?.next().unwrap_or(Scalar::Int(0));
         let step = inputs[2].scalars()?.next().unwrap_or(Scalar::Int(0));
         let indices = 0_i64..;
-        if let (Scalar::Int(start), Scalar::Int(step)) = (start, step) {
+        if let Scalar::Int(start) = start
+            && let Scalar::Int(step) = step
+        {
             return fill(&mut outputs[0], indices.map(|index| start.wrapping_add(step.wrapping_mul(index))));
         }
         fill(&mut outputs[0], indices.map(|index| start.to_f64() + step.to_f64() * index as f64))
