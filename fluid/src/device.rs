@@ -26,7 +26,10 @@ pub fn set_current(place: &Place) -> Result<()> {
 
 /// Waits for all the work that is queued at a place.
 pub fn synchronize(place: &Place) -> Result<()> {
-    ContextPool::global().get(place)?.device().map_or(Ok(()), |device| device.synchronize())
+    if let Some(device) = ContextPool::global().get(place)?.device() {
+        device.synchronize()?;
+    }
+    Ok(())
 }
 
 /// The figures of the allocator at a place.
@@ -36,7 +39,10 @@ pub fn memory_stats(place: &Place) -> Result<MemoryStats> {
 
 /// Gives a device back the memory that is kept for reuse.
 pub fn empty_cache(place: &Place) -> Result<()> {
-    ContextPool::global().cache(place)?.map_or(Ok(()), |cache| cache.empty_cache())
+    if let Some(cache) = ContextPool::global().cache(place)? {
+        cache.empty_cache()?;
+    }
+    Ok(())
 }
 
 /// A queue of work on an accelerator. Clones are the same queue, and dropping the last one waits for it.

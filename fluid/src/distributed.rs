@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use phi::comm::ReduceOp;
-use phi::comm::{self, Collective};
+use phi::comm::{self, Collective, Counts};
 use phi::device::{Event, Stream};
-use phi::{ContextPool, Result, enforce};
+use phi::{ContextPool, DenseTensor, Place, Result, enforce};
 
 use crate::Tensor;
 
@@ -42,22 +42,41 @@ pub enum Mode {
 }
 
 /// A collective that has been started. Reading its tensors waits for it in any case.
-pub struct Task(Option<(Event, Stream)>);
+pub struct Task {
+    /// It is absent for a collective on the host, which is done already.
+    queued: Option<Queued>,
+}
+
+/// A collective that is queued on an accelerator.
+struct Queued {
+    /// Marks its end.
+    done: Event,
+    calculation: Stream,
+}
 
 impl Task {
     /// Makes the calculation stream wait for it, and not the host.
     pub fn wait(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |(done, calculation)| calculation.wait_event(done))
+        match &self.queued {
+            Some(Queued { done, calculation }) => calculation.wait_event(done),
+            None => Ok(()),
+        }
     }
 
     /// Makes the host wait for it.
     pub fn synchronize(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |(done, _)| done.synchronize())
+        match &self.queued {
+            Some(queued) => queued.done.synchronize(),
+            None => Ok(()),
+        }
     }
 
     /// Whether it is done.
     pub fn is_completed(&self) -> Result<bool> {
-        self.0.as_ref().map_or(Ok(true), |(done, _)| done.query())
+        match &self.queued {
+            Some(queued) => queued.done.query(),
+            None => Ok(true),
+        }
     }
 }
 
@@ -176,17 +195,13 @@ impl Group {
         counts: Option<(&[usize], &[usize])>,
         mode: Mode,
     ) -> Result<Task> {
-        self.start(
-            Collective::AllToAll(counts.map(|(received, sent)| [sent.into(), received.into()])),
-            Some(output),
-            Some(input),
-            mode,
-        )
+        let counts = counts.map(|(received, sent)| Counts { sent: sent.into(), received: received.into() });
+        self.start(Collective::AllToAll(counts), Some(output), Some(input), mode)
     }
 
     /// Sends a tensor, or a `part` of it. It may wait until the peer receives.
     pub fn send(&self, tensor: &Tensor, peer: usize, part: Option<Range<usize>>, mode: Mode) -> Result<Task> {
-        let sends = self.other(peer, tensor, part)?;
+        let sends = self.part_for(peer, tensor, part)?;
         self.start(Collective::PointToPoint { sends, receives: Vec::new() }, None, Some(tensor), mode)
     }
 
@@ -198,15 +213,17 @@ impl Group {
         part: Option<Range<usize>>,
         mode: Mode,
     ) -> Result<Task> {
-        let receives = self.other(peer, tensor, part)?;
+        let receives = self.part_for(peer, tensor, part)?;
         self.start(Collective::PointToPoint { sends: Vec::new(), receives }, Some(tensor), None, mode)
     }
 
-    fn other(&self, peer: usize, tensor: &Tensor, part: Option<Range<usize>>) -> Result<Vec<comm::Part>> {
+    /// The one transfer of a send or a receive. Without a `part`, it covers the whole tensor.
+    fn part_for(&self, peer: usize, tensor: &Tensor, part: Option<Range<usize>>) -> Result<Vec<comm::Part>> {
         enforce!(peer != self.rank(), InvalidArgument, "rank {peer} cannot be its own peer");
         Ok(vec![(peer, part.unwrap_or(0..tensor.0.numel()))])
     }
 
+    /// Carries out a collective on the host, or queues it on the tensors' accelerator.
     fn start(
         &self,
         collective: Collective,
@@ -214,25 +231,60 @@ impl Group {
         input: Option<&Tensor>,
         mode: Mode,
     ) -> Result<Task> {
-        let (input, mut output) =
-            (input.map(|tensor| &tensor.0), output.map(Tensor::make_writable).transpose()?);
-        let Some(place) =
-            input.or(output.as_deref()).map(|tensor| tensor.place()).filter(|place| place.is_accelerator())
-        else {
-            input.into_iter().chain(output.as_deref()).try_for_each(|tensor| tensor.wait(None))?;
-            return self.0.run(&collective, input, output, None).map(|()| Task(None));
+        let operands = Operands {
+            input: input.map(|tensor| &tensor.0),
+            output: output.map(Tensor::make_writable).transpose()?,
         };
+        let place = operands.iter().next().map_or(Place::Cpu, |tensor| tensor.place().clone());
+        if place.is_accelerator() {
+            return self.queue(&collective, operands, &place, mode);
+        }
+        for tensor in operands.iter() {
+            tensor.wait(None)?;
+        }
+        self.0.run(&collective, operands.input, operands.output, None)?;
+        Ok(Task { queued: None })
+    }
+
+    /// Queues a collective after the calculation so far, and after the work that is pending on its tensors.
+    fn queue(
+        &self,
+        collective: &Collective,
+        mut operands: Operands,
+        place: &Place,
+        mode: Mode,
+    ) -> Result<Task> {
         let device = ContextPool::global().device(place)?;
         let calculation = device.stream()?;
         let stream = if mode == Mode::OnCalcStream { calculation.clone() } else { self.0.stream(device)? };
         if stream != calculation {
             stream.wait_event(&calculation.record_event()?)?;
         }
-        input.into_iter().chain(output.as_deref()).try_for_each(|tensor| tensor.wait(Some(&stream)))?;
-        self.0.run(&collective, input, output.as_deref_mut(), Some(&stream))?;
-        input.into_iter().chain(output.as_deref()).for_each(|tensor| tensor.record_pending(&stream));
-        let task = Task(Some((stream.record_event()?, calculation)));
-        if mode == Mode::Sync { task.wait().map(|()| task) } else { Ok(task) }
+        for tensor in operands.iter() {
+            tensor.wait(Some(&stream))?;
+        }
+        self.0.run(collective, operands.input, operands.output.as_deref_mut(), Some(&stream))?;
+        for tensor in operands.iter() {
+            tensor.record_pending(&stream);
+        }
+        let task = Task { queued: Some(Queued { done: stream.record_event()?, calculation }) };
+        if mode == Mode::Sync {
+            task.wait()?;
+        }
+        Ok(task)
+    }
+}
+
+/// The tensors that this rank brings to a collective.
+struct Operands<'a> {
+    input: Option<&'a DenseTensor>,
+    output: Option<&'a mut DenseTensor>,
+}
+
+impl Operands<'_> {
+    /// Those that are present, the input first.
+    fn iter(&self) -> impl Iterator<Item = &DenseTensor> {
+        [self.input, self.output.as_deref()].into_iter().flatten()
     }
 }
 

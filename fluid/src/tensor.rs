@@ -101,7 +101,7 @@ impl Tensor {
     pub fn copy_from(&mut self, source: &Self, stream: Option<&Stream>) -> Result<()> {
         let is_alike = self.dtype() == source.dtype() && self.shape() == source.shape();
         enforce!(is_alike, InvalidArgument, "cannot copy {:?} into {:?}", source.0, self.0);
-        if !self.0.is_writable() {
+        if !self.writes_in_place() {
             // Clones keep the old elements. All are about to be overwritten, so none is copied.
             self.0 = self.0.allocate_like(self.place())?;
         }
@@ -122,9 +122,20 @@ impl Tensor {
         Ok(&mut self.0)
     }
 
+    /// Whether a write can go to the elements where they are. It can if nothing else has them, or if they are in
+    /// shared memory, whose purpose is that others see the write.
+    fn writes_in_place(&mut self) -> bool {
+        if self.0.is_shared() {
+            // SAFETY: memory becomes shared only through an `unsafe` call such as `Tensor::share`, whose caller
+            // promises that all the tensors over it take turns.
+            unsafe { self.0.allow_aliased_writes() };
+        }
+        self.0.is_writable()
+    }
+
     /// Copies the elements if a clone has them too.
     pub(crate) fn make_writable(&mut self) -> Result<&mut DenseTensor> {
-        if !self.0.is_writable() {
+        if !self.writes_in_place() {
             self.0.wait(None)?;
             self.0 = self.0.copy_to(self.place(), None)?;
         }

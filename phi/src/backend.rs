@@ -10,17 +10,17 @@ use crate::Place;
 pub enum Backend {
     /// Kernels that serve every place, and operands that may be anywhere.
     Any,
-    #[allow(missing_docs)]
+    /// Kernels on the host.
     Cpu,
-    #[allow(missing_docs)]
+    /// Kernels on a CUDA device.
     Gpu,
     /// Kernels on a GPU's library for neural networks.
     GpuDnn,
-    #[allow(missing_docs)]
+    /// Kernels on a Kunlun device.
     Xpu,
     /// Kernels on Paddle's kernel primitives, for an XPU.
     Kps,
-    #[allow(missing_docs)]
+    /// Kernels on a Graphcore device. There are none, but programs can name it.
     Ipu,
     /// The kernels of the plugin with this device type.
     Custom(Arc<str>),
@@ -44,7 +44,7 @@ impl Backend {
     /// The accelerator's backend, if the place is one. Paddle fixes this when it is compiled; taking it
     /// from the place lets one build hold several.
     pub fn accelerator(place: &Place) -> Option<Self> {
-        place.is_accelerator().then(|| place.into())
+        if place.is_accelerator() { Some(place.into()) } else { None }
     }
 
     /// The backends whose kernels run at a place, the preferred one first.
@@ -83,9 +83,11 @@ mod tests {
 
     #[test]
     fn only_accelerators_have_an_accelerator_backend() {
-        let found = ["cpu", "gpu_pinned", "gpu:1", "xpu:0", "ipu:0", "sim:2"].map(|place| {
-            Backend::accelerator(&place.parse().unwrap()).map_or("-".into(), |found| found.to_string())
-        });
+        let name = |place: &str| match Backend::accelerator(&place.parse().unwrap()) {
+            Some(backend) => backend.to_string(),
+            None => "-".into(),
+        };
+        let found = ["cpu", "gpu_pinned", "gpu:1", "xpu:0", "ipu:0", "sim:2"].map(name);
         assert_eq!(found, ["-", "-", "GPU", "XPU", "IPU", "sim"]);
     }
 

@@ -60,6 +60,7 @@ macro_rules! enforce_le {
     };
 }
 
+/// The common part of the comparing checks. The `match` evaluates each value once, and keeps its temporaries.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! enforce_that {

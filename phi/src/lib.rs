@@ -20,6 +20,7 @@ mod error;
 #[cfg(any(feature = "cuda", feature = "xpu"))]
 mod foreign;
 pub mod kernel;
+mod launcher;
 pub mod memory;
 pub mod ops;
 mod place;
@@ -47,8 +48,3 @@ pub use precision::Precision;
 pub use shape::{Fact, Layout};
 pub use status::Status;
 pub use tensor::{DenseTensor, Lod};
-
-/// Locks even after a panic elsewhere, which has been reported as an error of its own.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -1,10 +1,7 @@
 //! Where tensors live.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
-
-use crate::{Error, Result};
 
 /// A device, or the host. It parses from and prints as `cpu`, `gpu:0`, `xpu:1` or `<plugin type>:N`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,47 +24,49 @@ pub enum Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::Gpu(index) => write!(f, "gpu:{index}"),
-            Self::GpuPinned => f.write_str("gpu_pinned"),
-            Self::Ipu(index) => write!(f, "ipu:{index}"),
-            Self::Xpu(index) => write!(f, "xpu:{index}"),
-            Self::Custom(kind, index) => write!(f, "{kind}:{index}"),
-        }
-    }
-}
-
-impl FromStr for Place {
-    type Err = Error;
-
-    /// Without an index, an accelerator is this rank's, or the first if this process is not a rank.
-    fn from_str(text: &str) -> Result<Self> {
-        let malformed =
-            || error!(InvalidArgument, "{text:?} is not a place: write cpu, gpu:N, xpu:N or <plugin type>:N");
-        let Some((kind, index)) = text.split_once(':') else {
-            let first: Self = format!("{text}:0").parse().map_err(|_| malformed())?;
-            return if first.is_accelerator() {
-                format!("{text}:{}", crate::comm::local_index(text, &first)).parse()
-            } else {
-                Ok(first)
-            };
-        };
-        let index = index.parse().map_err(|_| malformed())?;
-        let is_name = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match kind {
-            "cpu" if index == 0 => Ok(Self::Cpu),
-            "gpu" => Ok(Self::Gpu(index)),
-            "gpu_pinned" if index == 0 => Ok(Self::GpuPinned),
-            "ipu" => Ok(Self::Ipu(index)),
-            "xpu" => Ok(Self::Xpu(index)),
-            _ if is_name && !["cpu", "gpu_pinned"].contains(&kind) => Ok(Self::Custom(kind.into(), index)),
-            _ => Err(malformed()),
+        match self.index() {
+            Some(index) => write!(f, "{}:{index}", self.kind()),
+            None => f.write_str(self.kind()),
         }
     }
 }
 
 impl Place {
+    /// The place with a [kind](Self::kind) and an index, if there can be one. The host's index is 0.
+    pub(crate) fn of_kind(kind: &str, index: u32) -> Option<Self> {
+        let is_name = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        match kind {
+            "cpu" if index == 0 => Some(Self::Cpu),
+            "gpu_pinned" if index == 0 => Some(Self::GpuPinned),
+            "cpu" | "gpu_pinned" => None,
+            "gpu" => Some(Self::Gpu(index)),
+            "ipu" => Some(Self::Ipu(index)),
+            "xpu" => Some(Self::Xpu(index)),
+            _ if is_name => Some(Self::Custom(kind.into(), index)),
+            _ => None,
+        }
+    }
+
+    /// Its name without the index.
+    pub(crate) fn kind(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Gpu(_) => "gpu",
+            Self::GpuPinned => "gpu_pinned",
+            Self::Ipu(_) => "ipu",
+            Self::Xpu(_) => "xpu",
+            Self::Custom(kind, _) => kind,
+        }
+    }
+
+    /// Another accelerator of the same kind. The host stays as it is.
+    pub(crate) fn with_index(mut self, new: u32) -> Self {
+        if let Self::Gpu(index) | Self::Xpu(index) | Self::Ipu(index) | Self::Custom(_, index) = &mut self {
+            *index = new;
+        }
+        self
+    }
+
     /// Whether it computes on its own. Pinned memory is only the host's.
     pub fn is_accelerator(&self) -> bool {
         !matches!(self, Self::Cpu | Self::GpuPinned)

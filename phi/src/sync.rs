@@ -373,10 +373,15 @@ impl<T> Once<T> {
         Self { value: OnceBox::new(), initialising: Lock::new(()) }
     }
 
+    /// The value, if there is one.
+    pub fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
     /// The value, which `make` provides if there is none. It fails where [`Lock::lock`] would, but its wait
     /// cannot be interrupted.
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> Result<&T> {
-        if let Some(value) = self.value.get() {
+        if let Some(value) = self.get() {
             return Ok(value);
         }
         let _turn = self.initialising.wait(|| Ok(()))?;

@@ -1,4 +1,4 @@
-//! The dense tensor.
+//! The dense tensor: a type and extents over a block of memory, with the rule for who may write it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,14 +12,34 @@ use crate::{DType, Element, Place, Result, Scalar};
 pub type Lod = Vec<Vec<usize>>;
 
 /// Row-major elements of one type. Clones share them, and only a sole holder may write.
+///
+/// The one exception is a handle on which [`Self::allow_aliased_writes`] was called.
 #[derive(Clone)]
 pub struct DenseTensor {
     dtype: DType,
     dims: Dims,
     lod: Option<Arc<Lod>>,
-    /// Absent once the contents were given up, as when a kernel has packed its own copy.
+    /// The block of the elements. It is absent once they were given up, as when a kernel has packed a copy.
     holder: Option<Arc<Allocation>>,
+    /// Where the elements start in the block, in bytes.
     offset: usize,
+    writes: WriteRule,
+}
+
+/// When one handle of a tensor may write the elements.
+#[derive(PartialEq)]
+enum WriteRule {
+    /// Only while nothing else has them.
+    SoleHolder,
+    /// Even while others have them, because the caller of an `unsafe` method keeps those away.
+    Aliased,
+}
+
+impl Clone for WriteRule {
+    /// A clone never inherits the exception, so no kernel or pass comes by it.
+    fn clone(&self) -> Self {
+        Self::SoleHolder
+    }
 }
 
 impl DenseTensor {
@@ -60,7 +80,9 @@ impl DenseTensor {
     ) -> Result<Self> {
         let mut tensor = Self::zeros(dtype, dims)?;
         with_element!(dtype, T => {
-            tensor.data_mut::<T>()?.iter_mut().zip(values).for_each(|(slot, value)| *slot = T::from_scalar(value));
+            for (element, value) in tensor.data_mut::<T>()?.iter_mut().zip(values) {
+                *element = T::from_scalar(value);
+            }
         });
         Ok(tensor)
     }
@@ -68,7 +90,8 @@ impl DenseTensor {
     /// A tensor without contents, for an operand of which only the shape is read.
     pub fn shape_only(dtype: DType, dims: &[usize]) -> Result<Self> {
         byte_size(dtype, dims)?;
-        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: None, offset: 0 })
+        let dims = Dims::from_slice(dims);
+        Ok(Self { dtype, dims, lod: None, holder: None, offset: 0, writes: WriteRule::SoleHolder })
     }
 
     /// A tensor at the start of a block.
@@ -76,6 +99,7 @@ impl DenseTensor {
         Self::within(Arc::new(block), 0, dtype, dims)
     }
 
+    /// A tensor that starts `offset` bytes into a block.
     pub(crate) fn within(
         holder: Arc<Allocation>,
         offset: usize,
@@ -86,7 +110,8 @@ impl DenseTensor {
         enforce_le!(end, holder.size(), OutOfRange, "a tensor ends outside its block of memory");
         let aligned = (holder.start().addr().get() + offset).is_multiple_of(dtype.size());
         enforce!(aligned, InvalidArgument, "the memory is not aligned for {dtype}");
-        Ok(Self { dtype, dims: Dims::from_slice(dims), lod: None, holder: Some(holder), offset })
+        let dims = Dims::from_slice(dims);
+        Ok(Self { dtype, dims, lod: None, holder: Some(holder), offset, writes: WriteRule::SoleHolder })
     }
 
     /// The element type.
@@ -127,7 +152,13 @@ impl DenseTensor {
             enforce!(spans, InvalidArgument, "a level of LoD offsets does not rise from 0 to {items}");
             items = level.len() - 1;
         }
-        Ok(Self { lod: (!lod.is_empty()).then(|| Arc::new(lod)), ..self })
+        let lod = if lod.is_empty() { None } else { Some(Arc::new(lod)) };
+        Ok(Self { lod, ..self })
+    }
+
+    /// Takes the sequence offsets of a tensor with the same first extent, without copying them.
+    pub(crate) fn with_lod_of(self, other: &Self) -> Self {
+        Self { lod: other.lod.clone(), ..self }
     }
 
     /// The same elements under other extents. LoD survives if the first extent does.
@@ -140,16 +171,21 @@ impl DenseTensor {
             "{dims:?} is not a reshape of {:?}",
             self.dims()
         );
-        let lod = self.lod.clone().filter(|_| dims.first() == self.dims.first());
-        Ok(Self { dims: Dims::from_slice(dims), lod, holder: self.holder.clone(), ..*self })
+        let lod = if dims.first() == self.dims.first() { self.lod.clone() } else { None };
+        Ok(Self {
+            dtype: self.dtype,
+            dims: Dims::from_slice(dims),
+            lod,
+            holder: self.holder.clone(),
+            offset: self.offset,
+            writes: WriteRule::SoleHolder,
+        })
     }
 
     /// The first bytes as a tensor of any type.
     pub fn prefix(&self, dtype: DType, dims: &[usize]) -> Result<Self> {
         enforce_le!(byte_size(dtype, dims)?, self.byte_len(), OutOfRange, "a part is larger than its tensor");
-        let holder =
-            self.holder.clone().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))?;
-        Self::within(holder, self.offset, dtype, dims)
+        Self::within(self.holder()?.clone(), self.offset, dtype, dims)
     }
 
     /// The type and extents without the contents.
@@ -164,25 +200,42 @@ impl DenseTensor {
 
     /// Whether both start at the same address of one block.
     pub fn aliases(&self, other: &Self) -> bool {
-        let same_holder =
-            self.holder.as_ref().zip(other.holder.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-        same_holder && self.offset == other.offset
+        match (&self.holder, &other.holder) {
+            (Some(own), Some(theirs)) => Arc::ptr_eq(own, theirs) && self.offset == other.offset,
+            _ => false,
+        }
     }
 
-    /// Whether [`Self::bytes_mut`] is allowed.
+    /// Whether [`Self::bytes_mut`] is allowed: the memory is writable, and no clone or other process has it.
     pub fn is_writable(&mut self) -> bool {
-        self.holder.as_mut().is_some_and(|holder| {
-            holder.is_writable() && (holder.is_shared() || Arc::get_mut(holder).is_some())
-        })
+        let Some(holder) = &mut self.holder else { return false };
+        let is_sole_holder = !holder.is_shared() && Arc::get_mut(holder).is_some();
+        holder.is_writable() && (is_sole_holder || self.writes == WriteRule::Aliased)
     }
 
-    /// Whether other processes may have its memory. Then it is written in place, and so are its clones.
+    /// Lets this one handle write its elements in place although clones or other processes have them. Its clones
+    /// and views do not get that right, and read-only memory stays so.
+    ///
+    /// # Safety
+    /// While this handle writes the elements, or a `&mut` from it is alive, nothing else may read or write them.
+    /// Neither the compiler nor this type checks that any more.
+    pub unsafe fn allow_aliased_writes(&mut self) {
+        self.writes = WriteRule::Aliased;
+    }
+
+    /// Whether other processes may have its memory.
     pub fn is_shared(&self) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.is_shared())
     }
 
+    /// Its block of memory, if it has contents.
+    pub(crate) fn block(&self) -> Option<&Arc<Allocation>> {
+        self.holder.as_ref()
+    }
+
+    /// Like [`Self::block`], but a tensor without contents is an error.
     pub(crate) fn holder(&self) -> Result<&Arc<Allocation>> {
-        self.holder.as_ref().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))
+        self.block().ok_or_else(|| error!(PreconditionNotMet, "the tensor holds no data"))
     }
 
     /// The address of the first element, at [`Self::place`].
@@ -190,6 +243,7 @@ impl DenseTensor {
         Ok(self.holder()?.start().as_ptr().wrapping_add(self.offset))
     }
 
+    /// Like [`Self::address`], but fails unless the host can read it.
     fn host_address(&self) -> Result<*mut u8> {
         let place = self.place();
         enforce!(!place.is_accelerator(), PreconditionNotMet, "the tensor is on {place}, not on the host");
@@ -198,14 +252,16 @@ impl DenseTensor {
 
     /// The bytes of a host tensor.
     pub fn bytes(&self) -> Result<&[u8]> {
-        // SAFETY: `within` checked the range, and writers are excluded by `is_writable`.
+        // SAFETY: `within` checked the range. This handle keeps any other from being the sole holder, and whoever
+        // allows aliased writes or shares the memory vouches that they do not overlap a read.
         Ok(unsafe { std::slice::from_raw_parts(self.host_address()?, self.byte_len()) })
     }
 
-    /// The bytes of a host tensor that nothing else holds.
+    /// The bytes of a host tensor that [is writable](Self::is_writable).
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         enforce!(self.is_writable(), PreconditionNotMet, "the tensor is shared or read-only");
-        // SAFETY: `within` checked the range, and access is exclusive by ownership.
+        // SAFETY: `within` checked the range. This handle is borrowed exclusively, and either it is the sole
+        // holder, or the caller of `allow_aliased_writes` keeps the others away.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.host_address()?, self.byte_len()) })
     }
 
@@ -215,7 +271,7 @@ impl DenseTensor {
         Ok(bytemuck::cast_slice(self.bytes()?))
     }
 
-    /// The elements of a host tensor that nothing else holds.
+    /// The elements of a host tensor that [is writable](Self::is_writable).
     pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         enforce_eq!(self.dtype, T::DTYPE, InvalidArgument, "the tensor has another element type");
         Ok(bytemuck::cast_slice_mut(self.bytes_mut()?))
@@ -223,7 +279,10 @@ impl DenseTensor {
 
     /// The elements of a host tensor, whatever their type.
     pub fn scalars(&self) -> Result<Box<dyn Iterator<Item = Scalar> + '_>> {
-        with_element!(self.dtype, T => Ok(Box::new(self.data::<T>()?.iter().map(|element| element.to_scalar()))))
+        with_element!(self.dtype, T => {
+            let elements = self.data::<T>()?;
+            Ok(Box::new(elements.iter().map(|element| element.to_scalar())))
+        })
     }
 
     /// The elements of a tensor that lists one integer per axis.
@@ -245,7 +304,7 @@ impl DenseTensor {
 
     /// A host copy that shares nothing.
     pub fn deep_copy(&self) -> Result<Self> {
-        Ok(Self { lod: self.lod.clone(), ..Self::from_bytes(self.dtype, &self.dims, self.bytes()?)? })
+        Ok(Self::from_bytes(self.dtype, &self.dims, self.bytes()?)?.with_lod_of(self))
     }
 
     /// The elements as another type; shared if it is the same type.
@@ -253,7 +312,7 @@ impl DenseTensor {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
-        let mut cast = Self { lod: self.lod.clone(), ..Self::zeros(dtype, &self.dims)? };
+        let mut cast = Self::zeros(dtype, &self.dims)?.with_lod_of(self);
         self.cast_into(&mut cast)?;
         Ok(cast)
     }
@@ -261,7 +320,9 @@ impl DenseTensor {
     /// Converts the elements into a tensor of equally many.
     pub fn cast_into(&self, target: &mut Self) -> Result<()> {
         fn convert<From: Element, To: Element>(source: &[From], target: &mut [To]) {
-            target.iter_mut().zip(source).for_each(|(to, from)| *to = To::from_scalar(from.to_scalar()));
+            for (to, from) in target.iter_mut().zip(source) {
+                *to = To::from_scalar(from.to_scalar());
+            }
         }
         enforce_eq!(
             target.numel(),
@@ -269,7 +330,9 @@ impl DenseTensor {
             InvalidArgument,
             "a cast cannot change the number of elements"
         );
-        with_element!(self.dtype, From => with_element!(target.dtype, To => convert::<From, To>(self.data()?, target.data_mut()?)));
+        with_element!(self.dtype, From => {
+            with_element!(target.dtype, To => convert::<From, To>(self.data()?, target.data_mut()?))
+        });
         Ok(())
     }
 }
@@ -294,6 +357,24 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn shared_memory_is_written_only_through_a_handle_that_was_allowed_to() {
+        let mut tensor = DenseTensor::from_slice(&[2], &[1.0_f32, 2.0]).unwrap();
+        // SAFETY: this thread uses one handle at a time.
+        unsafe { crate::share::named::export_by_descriptor(&mut tensor) }.unwrap();
+        assert!(!tensor.is_writable());
+        // SAFETY: as above.
+        unsafe { tensor.allow_aliased_writes() };
+        let mut derived =
+            [tensor.clone(), tensor.reshaped(&[1, 2]).unwrap(), tensor.prefix(DType::F32, &[1]).unwrap()];
+        tensor.data_mut::<f32>().unwrap()[0] = 7.0;
+        for other in &mut derived {
+            assert!(other.bytes_mut().is_err());
+            assert_eq!(other.data::<f32>().unwrap()[0], 7.0);
+        }
+    }
+
+    #[test]
     fn lod_is_checked_and_follows_the_first_axis() {
         let tensor = DenseTensor::zeros(DType::F32, &[5, 2]).unwrap();
         assert!(tensor.clone().with_lod(vec![vec![0, 4]]).is_err());
@@ -314,12 +395,8 @@ mod tests {
 
     #[test]
     fn sizes_beyond_the_limits_are_refused() {
-        assert!(DenseTensor::zeros(DType::F32, &[1; 10]).unwrap_err().message().contains("rank limit"));
-        assert!(
-            DenseTensor::zeros(DType::F32, &[0, 1 << 40, 1 << 40])
-                .unwrap_err()
-                .message()
-                .contains("too large")
-        );
+        let refusal = |dims: &[usize]| DenseTensor::zeros(DType::F32, dims).unwrap_err();
+        assert!(refusal(&[1; 10]).message().contains("rank limit"));
+        assert!(refusal(&[0, 1 << 40, 1 << 40]).message().contains("too large"));
     }
 }

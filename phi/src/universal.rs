@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::device::Stream;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Communicate, Op, Print, Side, SyncCalcStream, Transfer};
 use crate::registry::KernelDef;
@@ -15,13 +14,16 @@ inventory::submit! { KernelDef::new::<Synchronize>("wait", Backend::Any, DType::
 inventory::submit! { KernelDef::new::<Printer>("print", Backend::Any, DType::ALL) }
 inventory::submit! { KernelDef::new::<Collect>("communicator", Backend::Any, DType::ALL) }
 
-struct Move(Side);
+/// Copies each operand to the host or to the device, unless it is there already.
+struct Move {
+    to: Side,
+}
 
 impl Prepare for Move {
     type Op = Transfer;
 
     fn prepare(op: &Transfer, _: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self(op.to))
+        Ok(Self { to: op.to })
     }
 }
 
@@ -42,7 +44,7 @@ impl Launch for Move {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let place = if self.0 == Side::Host { &Place::Cpu } else { context.place() };
+        let place = if self.to == Side::Host { &Place::Cpu } else { context.place() };
         for (input, output) in inputs.iter().zip(outputs) {
             *output = input.at(place, context.stream())?;
         }
@@ -50,6 +52,7 @@ impl Launch for Move {
     }
 }
 
+/// Makes the host wait for the step's stream.
 struct Synchronize;
 
 impl Prepare for Synchronize {
@@ -68,10 +71,14 @@ impl Kernel for Synchronize {
 
 impl Launch for Synchronize {
     fn run(&self, context: &DeviceContext, _: &[&DenseTensor], _: &mut [DenseTensor]) -> Result<()> {
-        context.stream().map_or(Ok(()), Stream::synchronize)
+        if let Some(stream) = context.stream() {
+            stream.synchronize()?;
+        }
+        Ok(())
     }
 }
 
+/// Prints its operand, and counts the calls for an operator that prints only the first few.
 struct Printer {
     op: Print,
     calls: AtomicUsize,
@@ -93,12 +100,19 @@ impl Kernel for Printer {
 
 impl Launch for Printer {
     fn run(&self, _: &DeviceContext, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
-        let is_silent = self.op.first_calls.is_some_and(|limit| self.calls.fetch_add(1, Relaxed) >= limit);
-        if is_silent { Ok(()) } else { self.op.reference(inputs, outputs) }
+        if let Some(limit) = self.op.first_calls
+            && self.calls.fetch_add(1, Relaxed) >= limit
+        {
+            return Ok(());
+        }
+        self.op.reference(inputs, outputs)
     }
 }
 
-struct Collect(Communicate);
+/// Runs a collective on the host, or queues it on the device's communicator.
+struct Collect {
+    op: Communicate,
+}
 
 impl Prepare for Collect {
     type Op = Communicate;
@@ -108,7 +122,7 @@ impl Prepare for Collect {
             context.device.device().is_none_or(|device| device.driver().has_communicator()),
             "the device has no collectives",
         )?;
-        Ok(Self(op.clone()))
+        Ok(Self { op: op.clone() })
     }
 }
 
@@ -125,6 +139,6 @@ impl Launch for Collect {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        self.0.launch(inputs[0], &mut outputs[0], context.stream())
+        self.op.launch(inputs[0], &mut outputs[0], context.stream())
     }
 }

@@ -1,47 +1,64 @@
-//! What a collective does with one flat input and one flat output on each rank.
+//! The kinds of collective. Each works on one flat input and one flat output on each rank.
 
 use std::ops::Range;
 
-use crate::Result;
-
-/// How the ranks' elements are combined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum ReduceOp {
-    Sum,
-    Max,
-    Min,
-    Product,
-    /// Integers round towards zero.
-    Average,
-}
+use crate::device::ReduceOp;
 
 /// A rank, and the elements that go to it or come from it.
 pub type Part = (usize, Range<usize>);
 
-/// Ranks are the group's own.
+/// One operation among the ranks of a group. Ranks have the group's own numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Collective {
+    /// Combines the inputs on every rank.
     AllReduce(ReduceOp),
-    /// Only the root's output is written.
+    /// Combines the inputs on this root. Only its output is written.
     Reduce(ReduceOp, usize),
+    /// Combines the inputs, and gives each rank its equal share.
     ReduceScatter(ReduceOp),
-    /// Of a part of each input, or of the whole.
+    /// Joins this part of each input, or the whole, on every rank.
     AllGather(Option<Range<usize>>),
+    /// Gives every rank this root's input.
     Broadcast(usize),
+    /// Joins the inputs on this root.
     Gather(usize),
+    /// Gives each rank its equal share of this root's input.
     Scatter(usize),
-    /// The elements to and from each rank; equal parts if absent.
-    AllToAll(Option<[Vec<usize>; 2]>),
-    /// Only the ranks that are named take part.
+    /// Sends each rank a share of the input, and joins the shares received. Without counts, all are equal.
+    AllToAll(Option<Counts>),
+    /// Transfers between pairs of ranks. Only the ranks that are named take part.
     PointToPoint {
+        /// The parts of the input that are sent.
         sends: Vec<Part>,
+        /// The parts of the output that are received.
         receives: Vec<Part>,
     },
+    /// Waits for every rank.
     Barrier,
 }
+
+/// The numbers of elements in an all-to-all with unequal shares, in the order of the ranks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Counts {
+    /// How many go to each rank.
+    pub sent: Vec<usize>,
+    /// How many come from each rank.
+    pub received: Vec<usize>,
+}
+
+/// The names of the collectives, by [code](Collective::code).
+pub(super) const NAMES: [&str; 10] = [
+    "all_reduce",
+    "reduce",
+    "reduce_scatter",
+    "all_gather",
+    "broadcast",
+    "gather",
+    "scatter",
+    "all_to_all",
+    "send_recv",
+    "barrier",
+];
 
 impl Collective {
     /// The name in errors and listings.
@@ -49,6 +66,7 @@ impl Collective {
         NAMES[self.code()]
     }
 
+    /// The number of its kind in a message's header.
     pub(super) fn code(&self) -> usize {
         match self {
             Self::AllReduce(_) => 0,
@@ -66,14 +84,13 @@ impl Collective {
 
     /// How it combines elements, if it does.
     pub fn reduction(&self) -> Option<ReduceOp> {
-        if let Self::AllReduce(op) | Self::Reduce(op, _) | Self::ReduceScatter(op) = *self {
-            Some(op)
-        } else {
-            None
+        match *self {
+            Self::AllReduce(op) | Self::Reduce(op, _) | Self::ReduceScatter(op) => Some(op),
+            _ => None,
         }
     }
 
-    /// The rank that it centres on, if one.
+    /// Its root, if it has one.
     pub fn root(&self) -> Option<usize> {
         match *self {
             Self::Reduce(_, root) | Self::Broadcast(root) | Self::Gather(root) | Self::Scatter(root) => {
@@ -82,82 +99,4 @@ impl Collective {
             _ => None,
         }
     }
-
-    /// What one rank sends of its input, and receives into its output, after checking their lengths. A
-    /// reduction combines what it receives.
-    pub fn routes(&self, rank: usize, size: usize, [input, output]: [usize; 2]) -> Result<[Vec<Part>; 2]> {
-        let name = self.name();
-        if let Some(root) = self.root() {
-            enforce!(root < size, InvalidArgument, "the root {root} of {name} is not among {size} ranks");
-        }
-        let is_root = self.root() == Some(rank);
-        let everyone = |range: Range<usize>| (0..size).map(|peer| (peer, range.clone())).collect::<Vec<_>>();
-        let parts =
-            |len: usize| (0..size).map(|peer| (peer, peer * len..(peer + 1) * len)).collect::<Vec<_>>();
-        let only = |holds: bool, parts: Vec<Part>| if holds { parts } else { Vec::new() };
-        let (fits, routes) = match self {
-            Self::AllReduce(_) => (input == output, [everyone(0..input), everyone(0..input)]),
-            &Self::Reduce(_, root) => {
-                (!is_root || input == output, [vec![(root, 0..input)], only(is_root, everyone(0..input))])
-            }
-            Self::ReduceScatter(_) => (input == output * size, [parts(output), everyone(0..output)]),
-            Self::AllGather(part) => {
-                let part = part.clone().unwrap_or(0..input);
-                (output == part.len().saturating_mul(size), [everyone(part), parts(output / size)])
-            }
-            &Self::Broadcast(root) => {
-                (!is_root || input == output, [only(is_root, everyone(0..output)), vec![(root, 0..output)]])
-            }
-            &Self::Gather(root) => {
-                (!is_root || output == input * size, [vec![(root, 0..input)], only(is_root, parts(input))])
-            }
-            &Self::Scatter(root) => {
-                (!is_root || input == output * size, [only(is_root, parts(output)), vec![(root, 0..output)]])
-            }
-            Self::AllToAll(None) => {
-                (input == output && input.is_multiple_of(size), [parts(input / size), parts(input / size)])
-            }
-            Self::AllToAll(Some(lengths)) => {
-                let routes = lengths.each_ref().map(|lengths| {
-                    let ranges = lengths.iter().scan(0_usize, |end, &len| {
-                        Some(std::mem::replace(end, end.saturating_add(len))..*end)
-                    });
-                    ranges.enumerate().collect::<Vec<_>>()
-                });
-                let covers = |parts: &[Part], len| parts.len() == size && parts[size - 1].1.end == len;
-                (covers(&routes[0], input) && covers(&routes[1], output), routes)
-            }
-            Self::PointToPoint { sends, receives } => (true, [sends.clone(), receives.clone()]),
-            Self::Barrier => (true, [Vec::new(), Vec::new()]),
-        };
-        enforce!(
-            fits,
-            InvalidArgument,
-            "{name} over {size} ranks cannot turn {input} elements into {output}"
-        );
-        for (parts, len) in routes.iter().zip([input, output]) {
-            for (peer, range) in parts {
-                enforce!(*peer < size, InvalidArgument, "{name} names rank {peer} of {size}");
-                enforce!(
-                    range.start <= range.end && range.end <= len,
-                    OutOfRange,
-                    "the part {range:?} is outside {len} elements"
-                );
-            }
-        }
-        Ok(routes)
-    }
 }
-
-pub(super) const NAMES: [&str; 10] = [
-    "all_reduce",
-    "reduce",
-    "reduce_scatter",
-    "all_gather",
-    "broadcast",
-    "gather",
-    "scatter",
-    "all_to_all",
-    "send_recv",
-    "barrier",
-];

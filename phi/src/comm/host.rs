@@ -6,194 +6,250 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::transport::{Header, Transport};
-use super::{Collective, Part, ReduceOp, reduce};
+use super::header::Header;
+use super::routes::{Route, Routes};
+use super::transport::{Incoming, Outgoing, Piece, Transport};
+use super::{Collective, reduce};
+use crate::device::ReduceOp;
 use crate::{DType, DenseTensor, Result};
 
-/// Up to this many bytes in all, one round in which every rank reduces everything beats two.
-const ONE_ROUND: usize = 16 << 10;
+/// Up to this many bytes in all, an all-reduce in one round, where every rank reduces everything, beats two.
+const ONE_ROUND_LEN: usize = 16 << 10;
 
+/// Room on the stack for the input of such an all-reduce, aligned for any element type.
 #[repr(align(64))]
-struct Small([MaybeUninit<u8>; ONE_ROUND]);
+struct StackBuffer([MaybeUninit<u8>; ONE_ROUND_LEN]);
 
 type PerRank<T> = SmallVec<[T; 8]>;
 
 /// One collective of one group.
 pub(super) struct Exchange<'a> {
     pub transport: &'a mut dyn Transport,
-    /// The job's rank of each of the group's.
+    pub timeout: Duration,
+    /// The job's number of each of the group's ranks.
     pub members: &'a [usize],
     pub rank: usize,
-    pub group: u64,
-    pub timeout: Duration,
     pub collective: &'a Collective,
     pub dtype: DType,
+    /// What all of its messages' headers have in common.
+    pub header: Header,
+}
+
+/// One exchange of messages with all the ranks.
+struct Round<'a> {
+    sends: &'a [Route],
+    receives: &'a [Route],
+    /// The number of elements that every header states. Without it, each states its own route's.
+    elements: Option<usize>,
+    /// How the messages are combined, if they are. Each then covers the whole output.
+    reduction: Option<ReduceOp>,
+}
+
+/// A buffer that is cut into one share for each rank.
+struct Shares<'a> {
+    own: &'a mut [u8],
+    others: PerRank<OtherShare<'a>>,
+}
+
+/// The share of another rank.
+struct OtherShare<'a> {
+    /// The rank's number in the job.
+    member: usize,
+    bytes: &'a mut [u8],
 }
 
 impl Exchange<'_> {
-    fn header(&self, elements: usize, len: usize) -> Header {
-        let numbered = |number: Option<usize>| number.map_or(0, |number| number as u64 + 1);
-        Header {
-            group: self.group,
-            collective: self.collective.code() as u64,
-            dtype: numbered((*self.collective != Collective::Barrier).then_some(self.dtype as usize)),
-            reduction: numbered(self.collective.reduction().map(|op| op as usize)),
-            root: numbered(self.collective.root()),
-            elements: elements as u64,
-            len: len as u64,
-            on_device: 0,
-        }
-    }
-
-    /// The routes, with an empty part for each member that has none, unless only those named take part.
-    fn complete(&self, mut routes: [Vec<Part>; 2]) -> ([Vec<Part>; 2], Option<usize>) {
-        if matches!(self.collective, Collective::PointToPoint { .. } | Collective::AllToAll(Some(_))) {
-            return (routes, None);
-        }
-        let elements = routes.iter().flatten().next().map_or(0, |part| part.1.len());
-        for parts in &mut routes {
-            let absent: PerRank<_> =
-                (0..self.members.len()).filter(|&peer| parts.iter().all(|part| part.0 != peer)).collect();
-            parts.extend(absent.into_iter().map(|peer| (peer, 0..0)));
-        }
-        (routes, Some(elements))
-    }
-
     /// Exchanges only the headers, for a collective that a device will carry out.
-    pub fn agree(&mut self, routes: [Vec<Part>; 2]) -> Result<()> {
-        let ([sends, receives], elements) = self.complete(routes);
-        let header =
-            |part: &Part| Header { on_device: 1, ..self.header(elements.unwrap_or(part.1.len()), 0) };
-        let sends: PerRank<_> =
-            sends.iter().map(|part| (self.members[part.0], header(part), &[][..])).collect();
-        let receives: PerRank<_> = receives.iter().map(|part| (self.members[part.0], header(part))).collect();
-        self.transport.exchange(&sends, &receives, &mut |_, _, _| {}, self.timeout)
+    pub fn agree(&mut self, mut routes: Routes) -> Result<()> {
+        let elements = self.include_all_ranks(&mut routes);
+        let header = |route: &Route| self.header.for_device(elements.unwrap_or(route.elements.len()));
+        let outgoing =
+            |route: &Route| Outgoing { peer: self.members[route.peer], header: header(route), bytes: &[] };
+        let incoming = |route: &Route| Incoming { peer: self.members[route.peer], header: header(route) };
+        let sends: PerRank<_> = routes.sends.iter().map(outgoing).collect();
+        let receives: PerRank<_> = routes.receives.iter().map(incoming).collect();
+        self.transport.exchange(&sends, &receives, &mut |_| {}, self.timeout)
     }
 
-    /// Without an input, the output is one too.
-    pub fn run(&mut self, routes: [Vec<Part>; 2], input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
+    /// Carries out the collective. Without an input, the output is one too.
+    pub fn run(&mut self, mut routes: Routes, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
         if let &Collective::AllReduce(op) = self.collective {
             return self.all_reduce(op, input, output);
         }
-        let ([sends, receives], elements) = self.complete(routes);
-        let is_read = sends.iter().any(|part| !part.1.is_empty());
-        let copy = (input.is_none() && is_read).then(|| self.aligned_copy(output)).transpose()?;
-        let input = copy.as_ref().map_or(Ok(input.unwrap_or_default()), DenseTensor::bytes)?;
-        let reduction =
-            self.collective.reduction().filter(|_| receives.iter().any(|part| !part.1.is_empty()));
-        self.round(elements, [&sends, &receives], input, output, reduction)
+        let elements = self.include_all_ranks(&mut routes);
+        let has_elements = |routes: &[Route]| routes.iter().any(|route| !route.elements.is_empty());
+        let copy_of_output;
+        let input = match input {
+            Some(input) => input,
+            // The output may be overwritten before all of it has been sent.
+            None if has_elements(&routes.sends) => {
+                copy_of_output = DenseTensor::from_slice(&[output.len()], output)?;
+                copy_of_output.bytes()?
+            }
+            None => &[],
+        };
+        let reduction = if has_elements(&routes.receives) { self.collective.reduction() } else { None };
+        self.round(
+            Round { sends: &routes.sends, receives: &routes.receives, elements, reduction },
+            input,
+            output,
+        )
     }
 
-    fn aligned_copy(&self, bytes: &[u8]) -> Result<DenseTensor> {
-        DenseTensor::from_bytes(DType::U8, &[bytes.len()], bytes)
+    /// Adds an empty route for each rank that has none, and returns the number of elements that all ranks must
+    /// agree on. A collective whose routes have lengths of their own is left as it is, and has no such number.
+    fn include_all_ranks(&self, routes: &mut Routes) -> Option<usize> {
+        if matches!(self.collective, Collective::PointToPoint { .. } | Collective::AllToAll(Some(_))) {
+            return None;
+        }
+        let first = routes.sends.first().or(routes.receives.first());
+        let elements = first.map_or(0, |route| route.elements.len());
+        add_empty_routes(&mut routes.sends, self.members.len());
+        add_empty_routes(&mut routes.receives, self.members.len());
+        Some(elements)
     }
 
-    /// With a reduction, every part that is received is the whole of `output`.
-    fn round(
-        &mut self,
-        elements: Option<usize>,
-        [sends, receives]: [&[Part]; 2],
-        input: &[u8],
-        output: &mut [u8],
-        reduction: Option<ReduceOp>,
-    ) -> Result<()> {
-        let (dtype, size) = (self.dtype, self.dtype.size());
-        let header = |part: &Part| self.header(elements.unwrap_or(part.1.len()), part.1.len() * size);
-        let bytes = |part: &Part| &input[part.1.start * size..part.1.end * size];
-        let messages: PerRank<_> =
-            sends.iter().map(|part| (self.members[part.0], header(part), bytes(part))).collect();
-        let expected: PerRank<_> = receives.iter().map(|part| (self.members[part.0], header(part))).collect();
-        let mut sink = |index: usize, offset: usize, bytes: &[u8]| {
-            let target = &mut output[receives[index].1.start * size + offset..][..bytes.len()];
-            match reduction {
-                Some(op) if index > 0 => reduce::combine(op, dtype, target, bytes),
-                _ => target.copy_from_slice(bytes),
+    /// Sends parts of the input, and copies or combines what it receives into the output.
+    fn round(&mut self, round: Round, input: &[u8], output: &mut [u8]) -> Result<()> {
+        let dtype = self.dtype;
+        let header = |route: &Route| {
+            let len = route.elements.len();
+            self.header.with_payload(round.elements.unwrap_or(len), len * dtype.size())
+        };
+        let outgoing = |route: &Route| Outgoing {
+            peer: self.members[route.peer],
+            header: header(route),
+            bytes: &input[route.bytes(dtype.size())],
+        };
+        let incoming = |route: &Route| Incoming { peer: self.members[route.peer], header: header(route) };
+        let sends: PerRank<_> = round.sends.iter().map(outgoing).collect();
+        let receives: PerRank<_> = round.receives.iter().map(incoming).collect();
+        let mut sink = |piece: Piece| {
+            let target = piece.within(&mut output[round.receives[piece.message].bytes(dtype.size())]);
+            match round.reduction {
+                Some(op) if piece.message > 0 => reduce::combine(op, dtype, target, piece.bytes),
+                _ => target.copy_from_slice(piece.bytes),
             }
         };
-        self.transport.exchange(&messages, &expected, &mut sink, self.timeout)?;
-        if let Some(op) = reduction {
+        self.transport.exchange(&sends, &receives, &mut sink, self.timeout)?;
+        if let Some(op) = round.reduction {
             reduce::finish(op, dtype, output, self.members.len());
         }
         Ok(())
     }
 
-    /// Each rank reduces a share, and then all gather the shares. It goes piece by piece, so that a piece is
-    /// still in the cache for its second round.
+    /// The same leading elements for every rank.
+    fn routes_to_all(&self, len: usize) -> PerRank<Route> {
+        (0..self.members.len()).map(|peer| Route { peer, elements: 0..len }).collect()
+    }
+
+    /// Combines all ranks' elements on every rank.
     fn all_reduce(&mut self, op: ReduceOp, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
-        let (ranks, size, total) =
-            (self.members.len(), self.dtype.size(), Some(output.len() / self.dtype.size()));
-        let everyone = |len: usize| (0..ranks).map(|peer| (peer, 0..len)).collect::<PerRank<_>>();
-        if output.len() * ranks <= ONE_ROUND {
-            let (mut copy, parts) =
-                (Small([MaybeUninit::uninit(); ONE_ROUND]), everyone(output.len() / size));
-            let input = input.unwrap_or_else(|| copy.0[..output.len()].write_copy_of_slice(output));
-            return self.round(total, [&parts, &parts], input, output, Some(op));
+        if output.len() * self.members.len() > ONE_ROUND_LEN {
+            return self.all_reduce_in_shares(op, input, output);
         }
-        let piece = self.transport.piece() * ranks;
-        let mut scratch = DenseTensor::zeros(
-            DType::U8,
-            &[if input.is_none() && self.rank > 1 { piece.min(output.len()) / ranks + size } else { 0 }],
-        )?;
-        for (index, output) in output.chunks_mut(piece).enumerate() {
-            let len = output.len() / size;
-            let edge = |peer: usize| len * peer / ranks;
-            let shares: PerRank<_> = (0..ranks).map(|peer| (peer, edge(peer)..edge(peer + 1))).collect();
-            let own = shares[self.rank].1.start * size..shares[self.rank].1.end * size;
-            let terms = everyone(own.len() / size);
-            match input {
-                Some(input) => self.round(
-                    total,
-                    [&shares, &terms],
-                    &input[index * piece..],
-                    &mut output[own.clone()],
-                    Some(op),
-                )?,
-                // The first two terms commute, so these ranks can add to their own where it lies.
-                None if self.rank <= 1 => self.trade_shares(total, &shares, output, Some(op))?,
-                None => {
-                    let sums = &mut scratch.bytes_mut()?[..own.len()];
-                    self.round(total, [&shares, &terms], output, sums, Some(op))?;
-                    output[own.clone()].copy_from_slice(sums);
-                }
+        let total = output.len() / self.dtype.size();
+        let mut buffer = StackBuffer([MaybeUninit::uninit(); ONE_ROUND_LEN]);
+        let input = match input {
+            Some(input) => input,
+            None => buffer.0[..output.len()].write_copy_of_slice(output),
+        };
+        let routes = self.routes_to_all(total);
+        let round = Round { sends: &routes, receives: &routes, elements: Some(total), reduction: Some(op) };
+        self.round(round, input, output)
+    }
+
+    /// A large all-reduce: each rank reduces one share, and then all gather the shares. It goes chunk by chunk, so
+    /// that a chunk is still in the cache for its second round.
+    fn all_reduce_in_shares(&mut self, op: ReduceOp, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
+        let ranks = self.members.len();
+        let element_size = self.dtype.size();
+        let total = output.len() / element_size;
+        let chunk_len = self.transport.chunk_len() * ranks;
+        // The first two terms commute, so ranks 0 and 1 can add to their own where it lies. The others need room
+        // for a share, which may have one element more than the average.
+        let needs_scratch = input.is_none() && self.rank > 1;
+        let scratch_len = if needs_scratch { chunk_len.min(output.len()) / ranks + element_size } else { 0 };
+        let mut scratch = DenseTensor::zeros(DType::U8, &[scratch_len])?;
+
+        for (index, chunk) in output.chunks_mut(chunk_len).enumerate() {
+            let shares = even_shares(chunk.len() / element_size, ranks);
+            let own = shares[self.rank].bytes(element_size);
+            let terms = self.routes_to_all(shares[self.rank].elements.len());
+            let round =
+                Round { sends: &shares, receives: &terms, elements: Some(total), reduction: Some(op) };
+            if let Some(input) = input {
+                self.round(round, &input[index * chunk_len..], &mut chunk[own])?;
+            } else if needs_scratch {
+                let sums = &mut scratch.bytes_mut()?[..own.len()];
+                self.round(round, chunk, sums)?;
+                chunk[own].copy_from_slice(sums);
+            } else {
+                self.reduce_own_share(op, total, self.cut(chunk, &shares))?;
             }
-            self.trade_shares(total, &shares, output, None)?;
+            self.gather_shares(total, self.cut(chunk, &shares))?;
         }
         Ok(())
     }
 
-    /// With a reduction, sends the others their shares of `output` and combines theirs into its own. Without,
-    /// sends them its own and takes theirs.
-    fn trade_shares(
-        &mut self,
-        total: Option<usize>,
-        shares: &[Part],
-        output: &mut [u8],
-        reduction: Option<ReduceOp>,
-    ) -> Result<()> {
-        let (dtype, size, mut rest) = (self.dtype, self.dtype.size(), output);
-        let cut = |share: &Part| {
-            (self.members[share.0], rest.split_off_mut(..share.1.len() * size).unwrap_or_default())
-        };
-        let mut others: PerRank<_> = shares.iter().map(cut).collect();
-        let (_, own) = others.remove(self.rank);
-        let header = |bytes: &[u8]| self.header(total.unwrap_or(0), bytes.len());
-        let Some(op) = reduction else {
-            let messages: PerRank<_> = others.iter().map(|other| (other.0, header(own), &*own)).collect();
-            let expected: PerRank<_> = others.iter().map(|other| (other.0, header(other.1))).collect();
-            let mut sink = |index: usize, offset: usize, bytes: &[u8]| {
-                others[index].1[offset..][..bytes.len()].copy_from_slice(bytes)
-            };
-            return self.transport.exchange(&messages, &expected, &mut sink, self.timeout);
-        };
-        let messages: PerRank<_> = others.iter().map(|other| (other.0, header(other.1), &*other.1)).collect();
-        let expected: PerRank<_> = others.iter().map(|other| (other.0, header(own))).collect();
-        let mut sink = |_, offset: usize, bytes: &[u8]| {
-            reduce::combine(op, dtype, &mut own[offset..][..bytes.len()], bytes)
-        };
-        self.transport.exchange(&messages, &expected, &mut sink, self.timeout)?;
+    /// Cuts a buffer into consecutive shares.
+    fn cut<'b>(&self, mut buffer: &'b mut [u8], routes: &[Route]) -> Shares<'b> {
+        let mut shares = Shares { own: &mut [], others: PerRank::new() };
+        for route in routes {
+            let (bytes, rest) = buffer.split_at_mut(route.elements.len() * self.dtype.size());
+            buffer = rest;
+            if route.peer == self.rank {
+                shares.own = bytes;
+            } else {
+                shares.others.push(OtherShare { member: self.members[route.peer], bytes });
+            }
+        }
+        shares
+    }
+
+    /// Sends the other ranks their shares, and combines what they send into this rank's own.
+    fn reduce_own_share(&mut self, op: ReduceOp, total: usize, shares: Shares) -> Result<()> {
+        let Shares { own, others } = shares;
+        let dtype = self.dtype;
+        let mut sends = PerRank::new();
+        let mut receives = PerRank::new();
+        for &OtherShare { member: peer, ref bytes } in &others {
+            sends.push(Outgoing { peer, header: self.header.with_payload(total, bytes.len()), bytes });
+            receives.push(Incoming { peer, header: self.header.with_payload(total, own.len()) });
+        }
+        let mut sink = |piece: Piece| reduce::combine(op, dtype, piece.within(own), piece.bytes);
+        self.transport.exchange(&sends, &receives, &mut sink, self.timeout)?;
         reduce::finish(op, dtype, own, self.members.len());
         Ok(())
     }
+
+    /// Sends the other ranks this rank's own share, and takes theirs.
+    fn gather_shares(&mut self, total: usize, shares: Shares) -> Result<()> {
+        let Shares { own, mut others } = shares;
+        let mut sends = PerRank::new();
+        let mut receives = PerRank::new();
+        for &OtherShare { member: peer, ref bytes } in &others {
+            sends.push(Outgoing { peer, header: self.header.with_payload(total, own.len()), bytes: own });
+            receives.push(Incoming { peer, header: self.header.with_payload(total, bytes.len()) });
+        }
+        let mut sink = |piece: Piece| piece.within(others[piece.message].bytes).copy_from_slice(piece.bytes);
+        self.transport.exchange(&sends, &receives, &mut sink, self.timeout)
+    }
+}
+
+/// Adds an empty route for each of `ranks` that has none.
+fn add_empty_routes(routes: &mut Vec<Route>, ranks: usize) {
+    let mut has_route: PerRank<bool> = smallvec![false; ranks];
+    for route in routes.iter() {
+        has_route[route.peer] = true;
+    }
+    routes.extend((0..ranks).filter(|&peer| !has_route[peer]).map(|peer| Route { peer, elements: 0..0 }));
+}
+
+/// Divides `len` elements between ranks, in shares that differ by at most one.
+fn even_shares(len: usize, ranks: usize) -> PerRank<Route> {
+    let start = |peer: usize| len * peer / ranks;
+    (0..ranks).map(|peer| Route { peer, elements: start(peer)..start(peer + 1) }).collect()
 }

@@ -4,24 +4,33 @@
 //! Every collective on host memory is built on that once, so both give the same bits. A collective on an
 //! accelerator goes to that device's own communicator.
 
+#[cfg(target_os = "linux")]
+mod backoff;
 mod collective;
-mod device;
-mod environment;
 mod group;
+mod header;
 mod host;
+mod launch;
+mod link;
 #[cfg(target_os = "linux")]
 mod mpi;
 mod reduce;
 #[cfg(target_os = "linux")]
 mod rendezvous;
+mod routes;
+#[cfg(target_os = "linux")]
+mod segment;
 #[cfg(target_os = "linux")]
 pub mod shared;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod transport;
+mod world;
 
-pub use collective::{Collective, Part, ReduceOp};
-pub use device::{Communicator, Message, Primitive};
-pub use environment::{GROUP_VARIABLE, Membership, default_timeout, local_index, ring, set_ring, world};
+pub use collective::{Collective, Counts, Part};
 pub use group::Group;
 pub use transport::Transport;
+pub use world::{default_timeout, ring, set_ring, world};
+
+pub use crate::device::{Communicator, Message, Primitive, ReduceOp};
+pub use crate::launcher::{GROUP_VARIABLE, Membership};

@@ -1,113 +1,26 @@
-//! The transport on one host: a ring buffer for each pair of ranks, in one anonymous file.
+//! The transport on one host: messages pass through the ring buffers of a [`Segment`].
 //!
-//! The file has no name, so nothing outlives its last user. Ranks open it as `/proc/PID/fd/N`, which only its
-//! owner's user may do. Each rank holds a lock on one byte of it, which the kernel drops however it ends.
+//! A message is one cache line of header and then its bytes, padded to a whole line. It may be longer than the
+//! ring, so a rank writes and reads in steps, and turns from one to the other until all its messages are through.
 
-use std::fs::{File, Permissions};
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-use memmap2::MmapRaw;
+use smallvec::SmallVec;
 
-use super::transport::{Backoff, Header, Sink, Transport, loop_back, timed_out};
-use crate::{Context, Result};
+use super::backoff::{Backoff, timed_out};
+use super::header::Header;
+use super::segment::{Channel, RING_LEN};
+pub use super::segment::{MAX_RANKS, Segment};
+use super::transport::{Incoming, Loopback, Outgoing, Piece, Position, Sink, Transport};
+use crate::Result;
 
-/// The most ranks on one host.
-pub const MAX_RANKS: usize = 256;
-/// Headers and messages start on a cache line.
+/// The bytes in a cache line. Headers and payloads start on one.
 const LINE: usize = 64;
-const RING: usize = 512 << 10;
 /// A message is published in steps of this size, so that reading overlaps writing. Smaller steps are slower.
 const STEP: usize = 256 << 10;
 
-const JOINED: u32 = 1;
-const EXITED: u32 = 2;
-const FAILED: u32 = 3;
-
-#[repr(C, align(64))]
-struct Member {
-    state: AtomicU32,
-    process: AtomicU32,
-    size: AtomicUsize,
-}
-
-/// Counts bytes since the start. Two lines long, as processors fetch lines in pairs.
-#[repr(C, align(128))]
-struct Counter(AtomicUsize);
-
-#[repr(C)]
-struct Channel {
-    written: Counter,
-    read: Counter,
-    ring: [u8; RING],
-}
-
-/// The shared file, mapped.
-pub struct Segment {
-    file: File,
-    map: MmapRaw,
-}
-
-const MEMBERS: usize = MAX_RANKS * size_of::<Member>();
-
-impl Segment {
-    /// A new one, which lasts while this process or any rank has it.
-    pub fn create() -> Result<Self> {
-        // SAFETY: the name is a C string.
-        let descriptor = unsafe { libc::memfd_create(c"oarlock-group".as_ptr(), libc::MFD_CLOEXEC) };
-        if descriptor < 0 {
-            return Err(std::io::Error::last_os_error().into());
-        }
-        // SAFETY: the descriptor is new, and nothing else has it.
-        let file = unsafe { File::from_raw_fd(descriptor) };
-        file.set_permissions(Permissions::from_mode(0o600))?;
-        // Room for the most ranks costs nothing until it is touched, and saves agreeing on a size.
-        file.set_len((MEMBERS + MAX_RANKS * MAX_RANKS * size_of::<Channel>()) as u64)?;
-        Self::map(file, 0)
-    }
-
-    fn map(file: File, ranks: usize) -> Result<Self> {
-        let (len, metadata) = (MEMBERS + ranks * ranks * size_of::<Channel>(), file.metadata()?);
-        // SAFETY: `geteuid` always succeeds.
-        let is_ours = metadata.uid() == unsafe { libc::geteuid() } && metadata.len() >= len as u64;
-        enforce!(is_ours, PermissionDenied, "the shared memory is another user's, or not a process group's");
-        Ok(Self { map: memmap2::MmapOptions::new().len(len).map_raw(&file)?, file })
-    }
-
-    /// What other processes open it by, while this one has it.
-    pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
-    }
-
-    /// For a launcher: a rank that ends before it joins has no lock to lose.
-    pub fn mark_exited(&self, rank: usize) {
-        self.member(rank).state.fetch_max(EXITED, Release);
-    }
-
-    fn member(&self, rank: usize) -> &Member {
-        assert!(rank < MAX_RANKS);
-        // SAFETY: the members are mapped, and are atomics for which zeros are valid.
-        unsafe { &*self.map.as_ptr().cast::<Member>().add(rank) }
-    }
-
-    /// Takes a rank's lock, or asks whether another process has it. Tells if it is then held.
-    fn lock(&self, rank: usize, command: libc::c_int) -> bool {
-        // SAFETY: zeros are valid for it, and `fcntl` writes only within it.
-        unsafe {
-            let mut lock = libc::flock {
-                l_type: libc::F_WRLCK as _,
-                l_start: rank as _,
-                l_len: 1,
-                ..std::mem::zeroed()
-            };
-            libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) == 0
-                && lock.l_type != libc::F_UNLCK as libc::c_short
-        }
-    }
-}
+const _: () = assert!(size_of::<Header>() == LINE);
 
 /// One rank's end of a segment.
 pub struct SharedMemory {
@@ -116,194 +29,207 @@ pub struct SharedMemory {
     size: usize,
 }
 
-/// How far a message has got: its header counts as a line of it.
-type Progress = usize;
+/// A message that is being sent.
+struct Sending<'a> {
+    message: &'a Outgoing<'a>,
+    /// The bytes written so far, those of the header among them.
+    done: usize,
+}
+
+impl Sending<'_> {
+    fn is_finished(&self) -> bool {
+        self.done == LINE + self.message.bytes.len()
+    }
+
+    /// Writes a step of the message if there is room, and tells whether there was.
+    fn write_step(&mut self, channel: Channel) -> bool {
+        let start = channel.written.load(Relaxed);
+        let limit = (channel.read.load(Acquire) + RING_LEN).min(start + LINE + STEP);
+        let mut position = start;
+        while position < limit && !self.is_finished() {
+            let rest = match self.done {
+                0 => bytemuck::bytes_of(&self.message.header),
+                done => &self.message.bytes[done - LINE..],
+            };
+            let len = rest.len().min(contiguous_len(position, limit));
+            // SAFETY: the range is inside the ring, and the reader has finished with it.
+            unsafe { channel.ring.add(position % RING_LEN).copy_from_nonoverlapping(rest.as_ptr(), len) };
+            position += len.next_multiple_of(LINE);
+            self.done += len;
+        }
+        if position != start {
+            channel.written.store(position, Release);
+        }
+        position != start
+    }
+}
+
+/// How far a rank has got with the messages that it receives, which it takes in order.
+struct Receiving<'a> {
+    messages: &'a [Incoming],
+    /// The index of the current message.
+    index: usize,
+    /// The bytes read of the current message, those of the header among them.
+    done: usize,
+}
+
+impl Receiving<'_> {
+    /// The message that is awaited, unless all have come.
+    fn current(&self) -> Option<Incoming> {
+        self.messages.get(self.index).copied()
+    }
+
+    fn advance(&mut self) {
+        self.index += 1;
+        self.done = 0;
+    }
+
+    /// Reads a step of the current message if one has come, and tells whether it had.
+    fn read_step(&mut self, channel: Channel, sink: Sink) -> Result<bool> {
+        let Incoming { peer, header } = &self.messages[self.index];
+        let total = LINE + header.payload_len();
+        let start = channel.read.load(Relaxed);
+        let limit = channel.written.load(Acquire).min(start + LINE + STEP);
+        let mut position = start;
+        while position < limit && self.done < total {
+            let wanted = if self.done == 0 { LINE } else { total - self.done };
+            let len = wanted.min(contiguous_len(position, limit));
+            // SAFETY: the range is inside the ring, and the writer leaves it alone until it is marked as read.
+            let bytes = unsafe { std::slice::from_raw_parts(channel.ring.add(position % RING_LEN), len) };
+            if self.done == 0 {
+                header.expect(bytemuck::from_bytes(bytes), *peer)?;
+            } else {
+                sink(Piece { message: self.index, offset: self.done - LINE, bytes });
+            }
+            position += len.next_multiple_of(LINE);
+            self.done += len;
+        }
+        if position != start {
+            channel.read.store(position, Release);
+        }
+        if self.done == total {
+            self.advance();
+        }
+        Ok(position != start)
+    }
+}
+
+/// The bytes from a position in a channel up to `limit`, or up to the ring's end if that comes first.
+fn contiguous_len(position: usize, limit: usize) -> usize {
+    (limit - position).min(RING_LEN - position % RING_LEN)
+}
+
+/// The unfinished sends of an exchange, in their order.
+type Unsent<'a> = SmallVec<[Sending<'a>; 8]>;
 
 impl SharedMemory {
     /// Takes a rank's place. It does not wait for the others.
     pub fn join(path: &str, rank: usize, size: usize) -> Result<Self> {
-        enforce!(
-            rank < size && size <= MAX_RANKS,
-            InvalidArgument,
-            "rank {rank} of {size} is outside the limit of {MAX_RANKS} on a host"
-        );
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .open(path)
-            .context(|| "while joining the process group".into())?;
-        let segment = Segment::map(file, size)?;
-        let member = segment.member(rank);
-        enforce!(
-            segment.lock(rank, libc::F_SETLK) && member.state.load(Acquire) == 0,
-            InvalidArgument,
-            "two processes claim to be rank {rank}"
-        );
-        member.process.store(std::process::id(), Relaxed);
-        member.size.store(size, Relaxed);
-        member.state.store(JOINED, Release);
-        Ok(Self { segment, rank, size })
+        Ok(Self { segment: Segment::join(path, rank, size)?, rank, size })
     }
 
-    /// Whether a rank has joined, or has ended.
-    pub(super) fn has_seen(&self, rank: usize) -> bool {
-        self.segment.member(rank).state.load(Acquire) != 0
-    }
-
-    fn channel(&self, from: usize, to: usize) -> (&AtomicUsize, &AtomicUsize, *mut u8) {
-        assert!(from < self.size && to < self.size);
-        // SAFETY: the channel is mapped, and only its counters are borrowed.
-        unsafe {
-            let channel =
-                self.segment.map.as_mut_ptr().add(MEMBERS).cast::<Channel>().add(from * self.size + to);
-            (&(*channel).written.0, &(*channel).read.0, (&raw mut (*channel).ring).cast())
-        }
-    }
-
-    /// Writes a step of a message if there is room.
-    fn push(&self, (peer, header, bytes): &(usize, Header, &[u8]), done: &mut Progress) {
-        let (written, read, ring) = self.channel(self.rank, *peer);
-        let start = written.load(Relaxed);
-        let (mut end, limit) = (start, (read.load(Acquire) + RING).min(start + STEP + LINE));
-        while end < limit && *done < LINE + bytes.len() {
-            let rest = if *done == 0 { bytemuck::bytes_of(header) } else { &bytes[*done - LINE..] };
-            let len = rest.len().min(limit - end).min(RING - end % RING);
-            // SAFETY: the range is inside the ring, and the reader has finished with it.
-            unsafe { ring.add(end % RING).copy_from_nonoverlapping(rest.as_ptr(), len) };
-            (end, *done) = (end + len.next_multiple_of(LINE), *done + len);
-        }
-        if end != start {
-            written.store(end, Release);
-        }
-    }
-
-    /// Reads a step of a message if one has come.
-    fn pull(
-        &self,
-        &(peer, expected): &(usize, Header),
-        done: &mut Progress,
-        mut sink: impl FnMut(usize, &[u8]),
-    ) -> Result<()> {
-        let (written, read, ring) = self.channel(peer, self.rank);
-        let (start, total) = (read.load(Relaxed), LINE + expected.len as usize);
-        let (mut end, limit) = (start, written.load(Acquire).min(start + STEP + LINE));
-        while end < limit && *done < total {
-            let len = (if *done == 0 { LINE } else { total - *done }).min(limit - end).min(RING - end % RING);
-            // SAFETY: the range is inside the ring, and the writer leaves it alone until it is marked as read.
-            let bytes = unsafe { std::slice::from_raw_parts(ring.add(end % RING), len) };
-            if *done == 0 {
-                expected.expect(bytemuck::from_bytes(bytes), peer)?
-            } else {
-                sink(*done - LINE, bytes)
+    /// Writes a step of each message that is next in its channel, and tells whether any moved.
+    fn send_steps(&self, unsent: &mut Unsent) -> bool {
+        let mut has_moved = false;
+        let mut is_blocked = [false; MAX_RANKS];
+        for sending in unsent.iter_mut() {
+            let peer = sending.message.peer;
+            if !is_blocked[peer] {
+                has_moved |= sending.write_step(self.segment.channel(self.rank, peer));
+                is_blocked[peer] = !sending.is_finished();
             }
-            (end, *done) = (end + len.next_multiple_of(LINE), *done + len);
         }
-        if end != start {
-            read.store(end, Release);
+        unsent.retain(|sending| !sending.is_finished());
+        has_moved
+    }
+
+    /// Takes a step of the message that is awaited, and tells whether it moved.
+    fn receive_step(&self, receiving: &mut Receiving, loopback: &mut Loopback, sink: Sink) -> Result<bool> {
+        let Some(expected) = receiving.current() else { return Ok(false) };
+        if expected.peer != self.rank {
+            return receiving.read_step(self.segment.channel(expected.peer, self.rank), sink);
         }
+        loopback.deliver(receiving.index, &expected, sink)?;
+        receiving.advance();
+        Ok(true)
+    }
+
+    /// Lets the caller stop a long wait. A signal handler that forks there may return in the child too, which must
+    /// not take its parent's messages.
+    fn checkpoint(&self) -> Result<()> {
+        crate::scope::checkpoint()?;
+        enforce!(
+            self.segment.is_this_process(self.rank),
+            PreconditionNotMet,
+            "a forked child is not a rank of its parent's group"
+        );
         Ok(())
-    }
-
-    /// Why a rank will never answer, if that is so.
-    fn absence(&self, rank: usize) -> Option<String> {
-        let member = self.segment.member(rank);
-        match (member.state.load(Acquire), member.size.load(Relaxed)) {
-            (0, _) => None,
-            (FAILED, _) => Some(format!("rank {rank} has failed")),
-            (JOINED, size) if size != self.size => {
-                Some(format!("rank {rank} counts {size} ranks, not {}", self.size))
-            }
-            (JOINED, _)
-                if member.process.load(Relaxed) == std::process::id()
-                    || self.segment.lock(rank, libc::F_GETLK) =>
-            {
-                None
-            }
-            _ => Some(format!("rank {rank} has exited")),
-        }
-    }
-
-    /// A rank that gave up may have done so because another has gone, and that one is the news.
-    fn blame(&self, peer: usize) -> Option<String> {
-        let (absence, is_failed) =
-            (self.absence(peer)?, |rank| self.segment.member(rank).state.load(Acquire) == FAILED);
-        let cause = (0..self.size)
-            .filter(|&rank| is_failed(peer) && !is_failed(rank))
-            .find_map(|rank| self.absence(rank));
-        Some(cause.map_or(absence.clone(), |cause| format!("{cause}, and {absence}")))
     }
 }
 
 impl Transport for SharedMemory {
-    fn position(&self) -> (usize, usize) {
-        (self.rank, self.size)
+    fn position(&self) -> Position {
+        Position { rank: self.rank, size: self.size }
     }
 
     fn name(&self) -> &'static str {
         "shared memory"
     }
 
-    fn piece(&self) -> usize {
+    fn chunk_len(&self) -> usize {
         STEP
     }
 
     fn exchange(
         &mut self,
-        sends: &[(usize, Header, &[u8])],
-        receives: &[(usize, Header)],
+        sends: &[Outgoing],
+        receives: &[Incoming],
         sink: Sink,
         timeout: Duration,
     ) -> Result<()> {
-        let mut sent: smallvec::SmallVec<[Progress; 8]> = smallvec::smallvec![0; sends.len()];
-        let (mut index, mut received, mut backoff, mut farewell) = (0, 0, Backoff::new(), None);
+        let to_others = sends.iter().filter(|message| message.peer != self.rank);
+        let mut unsent: Unsent = to_others.map(|message| Sending { message, done: 0 }).collect();
+        let mut receiving = Receiving { messages: receives, index: 0, done: 0 };
+        let mut loopback = Loopback::new(self.rank, sends);
+        let mut backoff = Backoff::default();
+        // Why the awaited rank will never answer, if the last look found that.
+        let mut absence = None;
         loop {
-            let before = (sent.iter().sum::<usize>(), index, received);
-            let is_pending = |sent: &[Progress], at: usize| {
-                sends[at].0 != self.rank && sent[at] < LINE + sends[at].2.len()
+            let has_sent = self.send_steps(&mut unsent);
+            let has_received = self.receive_step(&mut receiving, &mut loopback, sink)?;
+            let awaited = match (receiving.current(), unsent.first()) {
+                (Some(incoming), _) => incoming,
+                (None, Some(Sending { message, .. })) => {
+                    Incoming { peer: message.peer, header: message.header }
+                }
+                (None, None) => return Ok(()),
             };
-            for at in 0..sends.len() {
-                if is_pending(&sent, at)
-                    && !(0..at).any(|earlier| sends[earlier].0 == sends[at].0 && is_pending(&sent, earlier))
-                {
-                    self.push(&sends[at], &mut sent[at]);
-                }
-            }
-            if let Some(receive) = receives.get(index) {
-                if receive.0 == self.rank {
-                    loop_back(self.rank, sends, receives, index, sink)?;
-                } else {
-                    self.pull(receive, &mut received, |offset, bytes| sink(index, offset, bytes))?;
-                }
-                if receive.0 == self.rank || received == LINE + receive.1.len as usize {
-                    (index, received) = (index + 1, 0);
-                }
-            }
-            let unsent =
-                (0..sends.len()).find(|&at| is_pending(&sent, at)).map(|at| (sends[at].0, sends[at].1));
-            let Some((peer, header)) = receives.get(index).copied().or(unsent) else { return Ok(()) };
-            if before != (sent.iter().sum(), index, received) {
-                (backoff, farewell) = (Backoff::new(), None);
-            } else if let Some(why) = farewell {
-                bail!(Unavailable, "{why}, so {header} cannot complete");
+            if has_sent || has_received {
+                backoff = Backoff::default();
+                absence = None;
+            } else if let Some(why) = absence {
+                bail!(Unavailable, "{why}, so {} cannot complete", awaited.header);
             } else if let Some(waited) = backoff.pause() {
                 // A rank may write its last message and then go, so one more look comes before the error.
-                farewell = self.blame(peer);
-                crate::scope::checkpoint()?;
+                absence = self.segment.blame(awaited.peer);
+                self.checkpoint()?;
                 if waited > timeout {
-                    return Err(timed_out(peer, header, timeout));
+                    return Err(timed_out(awaited.peer, awaited.header, timeout));
                 }
             }
         }
     }
 
     fn abandon(&mut self) {
-        self.segment.member(self.rank).state.store(FAILED, Release);
+        if self.segment.is_this_process(self.rank) {
+            self.segment.mark_failed(self.rank);
+        }
     }
 }
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        if self.segment.member(self.rank).process.load(Relaxed) == std::process::id() {
+        if self.segment.is_this_process(self.rank) {
             self.segment.mark_exited(self.rank);
         }
     }

@@ -1,101 +1,70 @@
-//! Moving messages between ranks.
+//! The interface for moving messages between ranks, and its simplest form: a job of one process.
 
-use std::fmt;
 use std::time::Duration;
 
-use bytemuck::{Pod, Zeroable};
+use super::header::Header;
+use crate::Result;
 
-use super::collective::NAMES;
-use crate::{DType, Error, Result};
-
-/// What a message is part of. The receiver compares it with what it expects before it reads anything else.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Header {
-    pub(super) group: u64,
-    pub(super) collective: u64,
-    /// Each of these three is one more than its number, or 0 if there is none.
-    pub(super) dtype: u64,
-    pub(super) reduction: u64,
-    pub(super) root: u64,
-    pub(super) elements: u64,
-    /// The bytes that follow.
-    pub(super) len: u64,
-    pub(super) on_device: u64,
+/// A process's place in its job.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Position {
+    pub rank: usize,
+    /// The number of ranks.
+    pub size: usize,
 }
 
-impl fmt::Display for Header {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let numbered = |number: u64| (number as usize).checked_sub(1);
-        f.write_str(NAMES.get(self.collective as usize).unwrap_or(&"nothing known"))?;
-        if let Some(name) =
-            numbered(self.reduction).and_then(|op| ["sum", "max", "min", "product", "average"].get(op))
-        {
-            write!(f, " ({name})")?;
-        }
-        if let Some(dtype) = numbered(self.dtype).and_then(|dtype| DType::ALL.get(dtype)) {
-            write!(f, " of {} {dtype}", self.elements)?;
-        }
-        numbered(self.root).map_or(Ok(()), |root| write!(f, " with root {root}"))?;
-        f.write_str(if self.on_device == 0 { "" } else { " on a device" })
+/// A message to send.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub peer: usize,
+    pub header: Header,
+    pub bytes: &'a [u8],
+}
+
+/// A message to receive, with the header that it must have.
+#[derive(Clone, Copy)]
+pub struct Incoming {
+    pub peer: usize,
+    pub header: Header,
+}
+
+/// Some bytes of a received message. They are aligned, and all pieces but the last hold whole elements.
+pub struct Piece<'a> {
+    /// The message's index among those to receive.
+    pub message: usize,
+    /// Where the bytes start in the message.
+    pub offset: usize,
+    pub bytes: &'a [u8],
+}
+
+impl Piece<'_> {
+    /// The bytes that correspond to this piece in a buffer for its whole message.
+    pub fn within<'b>(&self, buffer: &'b mut [u8]) -> &'b mut [u8] {
+        &mut buffer[self.offset..][..self.bytes.len()]
     }
 }
 
-impl Header {
-    /// The last message of a rank, on a transport that has no other way to tell that it has gone.
-    pub(super) const FAREWELL: Self = Self {
-        collective: u64::MAX,
-        group: 0,
-        dtype: 0,
-        reduction: 0,
-        root: 0,
-        elements: 0,
-        len: 0,
-        on_device: 0,
-    };
-
-    pub(super) fn expect(&self, found: &Self, peer: usize) -> Result<()> {
-        enforce!(
-            self == found || *found != Self::FAREWELL,
-            Unavailable,
-            "rank {peer} has exited, so {self} cannot complete"
-        );
-        enforce!(
-            self.group == found.group,
-            InvalidArgument,
-            "rank {peer} is in another group's {found}, and this rank in {self}"
-        );
-        enforce!(
-            self == found,
-            InvalidArgument,
-            "the ranks disagree: rank {peer} is in {found}, and this rank in {self}"
-        );
-        Ok(())
-    }
-}
-
-/// Is given the bytes of a message in order: its index among the receives, an offset, and the bytes there.
-/// Every piece but the last is a whole number of elements, and all are aligned.
-pub type Sink<'a> = &'a mut dyn FnMut(usize, usize, &[u8]);
+/// A function that is given the pieces of the received messages in order.
+pub type Sink<'a> = &'a mut dyn FnMut(Piece);
 
 /// Ordered channels between every two ranks of a job.
 pub trait Transport: Send {
-    /// This process's rank, and the number of ranks.
-    fn position(&self) -> (usize, usize);
+    /// This process's place in the job.
+    fn position(&self) -> Position;
 
     /// Its name, for people.
     fn name(&self) -> &'static str;
 
     /// The bytes of a large all-reduce that are best sent to a rank at once.
-    fn piece(&self) -> usize;
+    fn chunk_len(&self) -> usize;
 
     /// Sends and receives all at once, and gives the sink the received messages in the order listed. The
     /// `n`th message that a rank sends itself is the `n`th that it receives from itself. It fails if nothing
     /// moves for `timeout`.
     fn exchange(
         &mut self,
-        sends: &[(usize, Header, &[u8])],
-        receives: &[(usize, Header)],
+        sends: &[Outgoing],
+        receives: &[Incoming],
         sink: Sink,
         timeout: Duration,
     ) -> Result<()>;
@@ -104,53 +73,53 @@ pub trait Transport: Send {
     fn abandon(&mut self);
 }
 
-/// Hands the sink the message that a rank sends itself for `receives[index]`.
-pub(super) fn loop_back(
+/// The messages that a rank sends itself, which need no channel.
+pub(super) struct Loopback<'a> {
     rank: usize,
-    sends: &[(usize, Header, &[u8])],
-    receives: &[(usize, Header)],
-    index: usize,
-    sink: Sink,
-) -> Result<()> {
-    let earlier = receives[..index].iter().filter(|receive| receive.0 == rank).count();
-    let Some((_, header, bytes)) = sends.iter().filter(|send| send.0 == rank).nth(earlier) else {
-        bail!(InvalidArgument, "rank {rank} receives from itself what it does not send")
-    };
-    receives[index].1.expect(header, rank).map(|()| sink(index, 0, bytes))
+    /// The sends that have not been looked at yet, whatever their peers.
+    sends: std::slice::Iter<'a, Outgoing<'a>>,
 }
 
-pub(super) fn timed_out(peer: usize, what: impl fmt::Display, timeout: Duration) -> Error {
-    error!(
-        ExecutionTimeout,
-        "rank {peer} did not join {what} within {timeout:?}; OARLOCK_TIMEOUT sets this in seconds"
-    )
-}
-
-/// Waiting that spins while an answer is likely soon, and then gives the core to the rank that is awaited.
-pub(super) struct Backoff {
-    rounds: u32,
-    since: Option<std::time::Instant>,
-}
-
-impl Backoff {
-    pub const fn new() -> Self {
-        Self { rounds: 0, since: None }
+impl<'a> Loopback<'a> {
+    pub fn new(rank: usize, sends: &'a [Outgoing<'a>]) -> Self {
+        Self { rank, sends: sends.iter() }
     }
 
-    /// Waits a moment without sleeping. Once the wait is long, tells how long it has been.
-    pub fn pause_awake(&mut self) -> Option<Duration> {
-        self.rounds = self.rounds.saturating_add(1);
-        if self.rounds < 200 {
-            std::hint::spin_loop();
-            return None;
+    /// Gives the sink the next of them, as the received message with this index.
+    pub fn deliver(&mut self, message: usize, expected: &Incoming, sink: Sink) -> Result<()> {
+        let rank = self.rank;
+        let Some(sent) = self.sends.find(|sent| sent.peer == rank) else {
+            bail!(InvalidArgument, "rank {rank} receives from itself what it does not send")
+        };
+        expected.header.expect(&sent.header, rank)?;
+        sink(Piece { message, offset: 0, bytes: sent.bytes });
+        Ok(())
+    }
+}
+
+/// The transport of a job of one process.
+pub(super) struct Alone;
+
+impl Transport for Alone {
+    fn position(&self) -> Position {
+        Position { rank: 0, size: 1 }
+    }
+
+    fn name(&self) -> &'static str {
+        "none"
+    }
+
+    fn chunk_len(&self) -> usize {
+        1 << 20
+    }
+
+    fn exchange(&mut self, sends: &[Outgoing], receives: &[Incoming], sink: Sink, _: Duration) -> Result<()> {
+        let mut loopback = Loopback::new(0, sends);
+        for (message, expected) in receives.iter().enumerate() {
+            loopback.deliver(message, expected, sink)?;
         }
-        std::thread::yield_now();
-        Some(self.since.get_or_insert_with(std::time::Instant::now).elapsed())
-            .filter(|&waited| waited > Duration::from_millis(2))
+        Ok(())
     }
 
-    /// Like [`Self::pause_awake`], but sleeps once the wait is long.
-    pub fn pause(&mut self) -> Option<Duration> {
-        self.pause_awake().inspect(|&waited| std::thread::sleep((waited / 50).min(Duration::from_millis(5))))
-    }
+    fn abandon(&mut self) {}
 }

@@ -1,28 +1,19 @@
 //! The interface that a vendor's runtime is put behind.
 
 use std::any::Any;
-use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use super::{Priority, Timestamp};
+use super::{Communicator, Handle, Timestamp};
 use crate::Result;
-use crate::comm::Communicator;
-
-/// A driver's stream or event. It may be null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handle(pub *mut c_void);
-
-// SAFETY: a handle is only passed back to its driver, which any thread may call.
-unsafe impl Send for Handle {}
-// SAFETY: as above.
-unsafe impl Sync for Handle {}
 
 /// The two ends of a copy that involves one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Direction {
+    /// From the host to the device.
     ToDevice,
+    /// From the device to the host.
     ToHost,
+    /// From the device to itself.
     Within,
 }
 
@@ -35,54 +26,96 @@ pub enum Memory {
     Pinned,
 }
 
+/// Which stream's work a device starts first when both are ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Its work goes before that of normal streams.
+    High,
+    /// The priority of calculation.
+    #[default]
+    Normal,
+}
+
 /// Memory, streams, events and copies on the devices of one kind.
 ///
 /// `device` is the index of the calling thread's current device, and handles are that device's own, alive
 /// and made by this driver. [`Device`](super::Device), [`Stream`](super::Stream) and
 /// [`Event`](super::Event) see to that; nothing else calls these.
-#[allow(missing_docs)]
 pub trait Driver: Any + Send + Sync {
     /// A line for people, such as where the driver came from.
     fn description(&self, device: u32) -> String;
 
-    /// Comes once, before a device's first use.
+    /// Prepares a device. It is called once, before the device's first use.
     fn start(&self, device: u32) -> Result<()>;
+
+    /// The calling thread's current device.
     fn current(&self) -> Result<u32>;
+
+    /// Changes the calling thread's current device.
     fn set_current(&self, device: u32) -> Result<()>;
 
     /// Makes a device current, and tells what [`Self::leave`] has to put back, if anything.
     fn enter(&self, device: u32) -> Result<Option<usize>> {
-        let previous = Some(self.current()?).filter(|&current| current != device);
-        previous.map(|previous| self.set_current(device).map(|()| previous as usize)).transpose()
+        let previous = self.current()?;
+        if previous == device {
+            return Ok(None);
+        }
+        self.set_current(device)?;
+        Ok(Some(previous as usize))
     }
 
+    /// Puts back what was current before [`Self::enter`].
     fn leave(&self, previous: usize) -> Result<()> {
         self.set_current(previous as u32)
     }
 
+    /// Waits for the work on all of a device's streams.
     fn synchronize_device(&self, device: u32) -> Result<()>;
 
+    /// A new block.
     fn allocate(&self, device: u32, memory: Memory, bytes: usize) -> Result<NonNull<u8>>;
+
+    /// Frees a block.
+    ///
     /// # Safety
     /// The block must be one that `allocate` gave for `bytes`, and nothing may use it any more.
     unsafe fn free(&self, device: u32, memory: Memory, block: NonNull<u8>, bytes: usize) -> Result<()>;
 
-    /// A driver without priorities ignores it.
+    /// A new stream. A driver without priorities ignores `priority`.
     fn create_stream(&self, device: u32, priority: Priority) -> Result<Handle>;
+
+    /// Destroys a stream that has no work left.
     fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()>;
+
+    /// Waits for a stream's work, and reports a failure in it.
     fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()>;
+
+    /// Whether a stream's work is done.
     fn query_stream(&self, device: u32, stream: Handle) -> Result<bool>;
+
+    /// Makes a stream's later work wait for an event's latest recording.
     fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+
     /// Has `timestamp` set when the stream gets to this point.
     fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()>;
 
+    /// A new event, which counts as reached until it is recorded.
     fn create_event(&self, device: u32) -> Result<Handle>;
+
+    /// Destroys an event. Streams may still be waiting for it.
     fn destroy_event(&self, device: u32, event: Handle) -> Result<()>;
+
+    /// Makes an event mark the work that is queued on a stream so far.
     fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+
+    /// Waits for the work that an event marks.
     fn synchronize_event(&self, device: u32, event: Handle) -> Result<()>;
+
+    /// Whether the work that an event marks is done.
     fn query_event(&self, device: u32, event: Handle) -> Result<bool>;
 
-    /// Queues a copy on a stream, or without one makes it at once.
+    /// Queues a copy on a stream, or without one makes it at once. `ends` has the target and then the source.
     ///
     /// # Safety
     /// Both ranges must be where `direction` says, and stay valid until the copy is done.
@@ -95,7 +128,8 @@ pub trait Driver: Any + Send + Sync {
         bytes: usize,
     ) -> Result<()>;
 
-    /// Copies from `source` to `target`, on a stream of either, and tells whether it could.
+    /// Copies between two devices, on a stream of either, and tells whether it could. Each end is a device's
+    /// index and an address there.
     ///
     /// # Safety
     /// As for [`Self::copy`].
@@ -120,16 +154,20 @@ pub trait Driver: Any + Send + Sync {
         bail!(Unimplemented, "the device cannot share memory")
     }
 
+    /// Closes another process's block.
+    ///
     /// # Safety
     /// The block must be one that `import` gave, and nothing may use it any more.
     unsafe fn close(&self, _device: u32, _block: NonNull<u8>) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it has collectives. The next two fail if not.
+    /// Whether it has collectives. The next two methods fail if not.
     fn has_communicator(&self) -> bool;
-    /// What the ranks of a new communicator share. One rank makes it; the others get room for it.
+
+    /// The identifier that the ranks of a new communicator share. One rank makes it; the others get room for it.
     fn communicator_id(&self, is_new: bool) -> Result<Vec<u8>>;
+
     /// Joins a communicator on the current device. Every rank calls it at once.
     fn communicator(&'static self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>>;
 }

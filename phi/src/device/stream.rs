@@ -1,33 +1,46 @@
 //! Streams and events.
 
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
-use super::{Device, Handle, release_finished};
+use super::{Device, Handle, Priority, Timestamp};
 use crate::Result;
+use crate::memory::{Fence, WorkQueue, release_finished};
+use crate::sync::ShortLock;
 
-/// Which stream's work a device starts first when both are ready.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Priority {
-    High,
-    #[default]
-    Normal,
+/// The calculation stream of each device that has needed one, by the device's address.
+static CALCULATION_STREAMS: ShortLock<BTreeMap<usize, Stream>> = ShortLock::new(BTreeMap::new());
+
+impl Device {
+    /// The calculation stream of work outside models, whose calls have their own.
+    pub fn stream(&'static self) -> Result<Stream> {
+        let key = std::ptr::from_ref(self).addr();
+        if let Some(stream) = CALCULATION_STREAMS.lock().get(&key) {
+            return Ok(stream.clone());
+        }
+        // If another thread is quicker, its stream is kept, and this one is destroyed after the lock is freed.
+        let fresh = Stream::new(self, Priority::Normal)?;
+        let kept = CALCULATION_STREAMS.lock().entry(key).or_insert_with(|| fresh.clone()).clone();
+        Ok(kept)
+    }
 }
 
 /// A queue of work on a device. Clones are the same queue, and dropping the last one waits for it.
 #[derive(Clone)]
-pub struct Stream(Arc<Queue>);
+pub struct Stream(Arc<OwnedStream>);
 
-struct Queue {
+/// A driver's stream, which is destroyed with this.
+struct OwnedStream {
     device: &'static Device,
     handle: Handle,
     priority: Priority,
-    /// Tickets number points in the queue, so that finished work is known without asking the device.
+    /// The latest ticket. Tickets number points in the queue, so that finished work is known without asking the
+    /// device.
     issued: AtomicU64,
+    /// The latest ticket whose work is known to be done.
     finished: AtomicU64,
 }
 
@@ -35,7 +48,7 @@ impl Stream {
     /// A new, empty stream.
     pub fn new(device: &'static Device, priority: Priority) -> Result<Self> {
         let handle = device.call(|driver, index| driver.create_stream(index, priority))?;
-        Ok(Self(Arc::new(Queue { device, handle, priority, issued: 0.into(), finished: 0.into() })))
+        Ok(Self(Arc::new(OwnedStream { device, handle, priority, issued: 0.into(), finished: 0.into() })))
     }
 
     /// Its device.
@@ -58,7 +71,7 @@ impl Stream {
         let ticket = self.0.issued.load(SeqCst);
         self.device().call(|driver, index| driver.synchronize_stream(index, self.handle()))?;
         self.0.finished.fetch_max(ticket, SeqCst);
-        release_finished(false);
+        release_finished();
         Ok(())
     }
 
@@ -79,7 +92,8 @@ impl Stream {
     /// A new event that marks the work queued so far.
     pub fn record_event(&self) -> Result<Event> {
         let event = Event::new(self.device())?;
-        event.record(self).map(|()| event)
+        event.record(self)?;
+        Ok(event)
     }
 
     /// When the work queued so far ends.
@@ -89,13 +103,15 @@ impl Stream {
         Ok(timestamp)
     }
 
-    /// Stands for the work queued so far.
-    pub(super) fn ticket(&self) -> u64 {
-        self.0.issued.fetch_add(1, SeqCst) + 1
+    /// The stream as a block of memory records it.
+    pub(super) fn to_queue(&self) -> Arc<dyn WorkQueue> {
+        self.0.clone()
     }
 
-    pub(super) fn has_finished(&self, ticket: u64) -> bool {
-        self.0.finished.load(SeqCst) >= ticket
+    /// The inverse of [`Self::to_queue`].
+    pub(super) fn from_queue(queue: Arc<dyn WorkQueue>) -> Option<Self> {
+        let queue: Arc<dyn Any + Send + Sync> = queue;
+        queue.downcast().ok().map(Self)
     }
 }
 
@@ -105,7 +121,27 @@ impl PartialEq for Stream {
     }
 }
 
-impl Drop for Queue {
+impl WorkQueue for OwnedStream {
+    fn ticket(&self) -> u64 {
+        self.issued.fetch_add(1, SeqCst) + 1
+    }
+
+    fn has_finished(&self, ticket: u64) -> bool {
+        self.finished.load(SeqCst) >= ticket
+    }
+
+    fn fence(self: Arc<Self>) -> Option<Box<dyn Fence>> {
+        let stream = Stream(self);
+        if let Ok(event) = stream.record_event() {
+            return Some(Box::new(event));
+        }
+        // A stream that reports a failure has stopped using its buffers too.
+        let _ = stream.synchronize();
+        None
+    }
+}
+
+impl Drop for OwnedStream {
     fn drop(&mut self) {
         // Nobody is left to hear of a failure.
         let _ = self.device.call(|driver, index| {
@@ -124,7 +160,8 @@ pub struct Event {
 impl Event {
     /// A new event.
     pub fn new(device: &'static Device) -> Result<Self> {
-        Ok(Self { device, handle: device.call(|driver, index| driver.create_event(index))? })
+        let handle = device.call(|driver, index| driver.create_event(index))?;
+        Ok(Self { device, handle })
     }
 
     /// Its device.
@@ -134,12 +171,8 @@ impl Event {
 
     /// Marks the work queued so far on a stream of its device. Earlier waits keep the point that they saw.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        enforce_eq!(
-            stream.device().place(),
-            self.device.place(),
-            InvalidArgument,
-            "the stream is another device's"
-        );
+        let place = stream.device().place();
+        enforce_eq!(place, self.device.place(), InvalidArgument, "the stream is another device's");
         self.device.call(|driver, index| driver.record_event(index, stream.handle(), self.handle))
     }
 
@@ -154,29 +187,19 @@ impl Event {
     }
 }
 
-impl Drop for Event {
-    fn drop(&mut self) {
-        let _ = self.device.call(|driver, index| driver.destroy_event(index, self.handle));
+impl Fence for Event {
+    fn is_reached(&self) -> bool {
+        self.query().unwrap_or(false)
+    }
+
+    fn wait(&self) {
+        // Work that has failed no longer uses its buffers, and its stream reports the failure.
+        let _ = self.synchronize();
     }
 }
 
-/// A moment that is known once a stream has got to it.
-#[derive(Clone, Debug, Default)]
-pub struct Timestamp(Arc<OnceLock<Instant>>);
-
-impl Timestamp {
-    /// This moment.
-    pub fn now() -> Self {
-        Self(Arc::new(Instant::now().into()))
-    }
-
-    /// Says that the moment has come.
-    pub fn set(&self) {
-        self.0.get_or_init(Instant::now);
-    }
-
-    /// The moment, if it has come.
-    pub fn get(&self) -> Option<Instant> {
-        self.0.get().copied()
+impl Drop for Event {
+    fn drop(&mut self) {
+        let _ = self.device.call(|driver, index| driver.destroy_event(index, self.handle));
     }
 }

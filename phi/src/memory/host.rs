@@ -1,15 +1,18 @@
-//! Host memory: the C heap for small blocks, huge pages for large ones.
+//! Host memory: the C heap for small blocks, and huge pages for large ones.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapOptions};
 
-use super::{ALIGNMENT, Allocation, Allocator, Counters, Stats};
+use super::allocator::{Counters, retry_after_release};
+use super::{ALIGNMENT, Allocation, Allocator, Stats};
 use crate::scope::{Budget, Charge};
+use crate::sync::OnceBox;
 use crate::{Place, Result};
 
+/// The size of a huge page. Smaller blocks come from the heap.
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Allocates zeroed host memory.
@@ -21,8 +24,30 @@ pub struct HostAllocator {
 impl HostAllocator {
     /// The allocator of the CPU place.
     pub fn global() -> Arc<Self> {
-        static GLOBAL: LazyLock<Arc<HostAllocator>> = LazyLock::new(Arc::default);
-        GLOBAL.clone()
+        static GLOBAL: OnceBox<Arc<HostAllocator>> = OnceBox::new();
+        GLOBAL.get_or_init(Arc::default).clone()
+    }
+
+    /// A block from the heap, or from `map` if it is large.
+    fn obtain(self: Arc<Self>, bytes: usize, map: fn(usize) -> Option<Region>) -> Result<Allocation> {
+        let source = if bytes >= HUGE_PAGE { map } else { Region::on_heap };
+        let exhausted = || error!(ResourceExhausted, "cannot allocate {bytes} bytes on cpu");
+        let charge = retry_after_release(|| Budget::charge(bytes))?;
+        let Region { start, backing } = retry_after_release(|| source(bytes).ok_or_else(exhausted))?;
+        self.counters.record_allocation(bytes);
+        let owner = HostBlock { backing, bytes, allocator: self, _charge: charge };
+        // SAFETY: the block is zeroed, nobody else has it, and it is freed only with its owner.
+        Ok(unsafe { Allocation::new(start, bytes, Place::Cpu, true, owner) })
+    }
+}
+
+impl Allocator for HostAllocator {
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
+        self.obtain(bytes, Region::on_huge_pages)
+    }
+
+    fn stats(&self) -> Stats {
+        self.counters.read()
     }
 }
 
@@ -34,8 +59,7 @@ pub struct ForWeights;
 
 impl Allocator for ForWeights {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
-        HostAllocator::global()
-            .obtain(bytes, if bytes >= HUGE_PAGE { Backing::populated } else { Backing::heap })
+        HostAllocator::global().obtain(bytes, Region::on_populated_pages)
     }
 
     fn stats(&self) -> Stats {
@@ -43,86 +67,82 @@ impl Allocator for ForWeights {
     }
 }
 
-impl Allocator for HostAllocator {
-    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Allocation> {
-        self.obtain(bytes, if bytes >= HUGE_PAGE { Backing::map } else { Backing::heap })
-    }
-
-    fn stats(&self) -> Stats {
-        self.counters.read()
-    }
+/// Zeroed memory from the system.
+struct Region {
+    /// The first aligned byte.
+    start: NonNull<u8>,
+    backing: Backing,
 }
 
-impl HostAllocator {
-    fn obtain(
-        self: Arc<Self>,
-        bytes: usize,
-        source: fn(usize) -> Option<(NonNull<u8>, Backing)>,
-    ) -> Result<Allocation> {
-        let _charge = Budget::charge(bytes)?;
-        let (start, backing) =
-            source(bytes).ok_or_else(|| error!(ResourceExhausted, "cannot allocate {bytes} bytes on cpu"))?;
-        self.counters.record_allocation(bytes);
-        // SAFETY: the block is zeroed, nobody else has it, and `Block` frees it.
-        Ok(unsafe {
-            Allocation::new(start, bytes, Place::Cpu, true, Block { backing, bytes, home: self, _charge })
-        })
-    }
-}
-
+/// What has to be given back to the system for a [`Region`].
 enum Backing {
-    Heap(NonNull<u8>, Layout),
+    Heap { base: NonNull<u8>, layout: Layout },
     Mapping { _pages: MmapMut },
 }
 
-impl Backing {
-    fn heap(bytes: usize) -> Option<(NonNull<u8>, Self)> {
-        // Aligned by hand: `calloc` is quicker than an aligned allocation, and knows when memory is zero.
+impl Region {
+    fn on_heap(bytes: usize) -> Option<Self> {
+        // It is aligned here, since `calloc` is quicker than an aligned allocation and knows when memory is zero.
         let layout = Layout::array::<u8>(bytes + ALIGNMENT).ok()?;
         // SAFETY: the layout is not empty.
         let base = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) })?;
-        Some((align(base, ALIGNMENT), Self::Heap(base, layout)))
+        // SAFETY: the block has `ALIGNMENT` bytes of slack.
+        let start = unsafe { base.add(padding(base, ALIGNMENT)) };
+        Some(Self { start, backing: Backing::Heap { base, layout } })
     }
 
-    fn populated(bytes: usize) -> Option<(NonNull<u8>, Self)> {
+    fn on_populated_pages(bytes: usize) -> Option<Self> {
         let mut pages = MmapOptions::new().len(bytes).populate().map_anon().ok()?;
-        Some((NonNull::new(pages.as_mut_ptr())?, Self::Mapping { _pages: pages }))
+        let start = NonNull::new(pages.as_mut_ptr())?;
+        Some(Self { start, backing: Backing::Mapping { _pages: pages } })
     }
 
-    fn map(bytes: usize) -> Option<(NonNull<u8>, Self)> {
+    fn on_huge_pages(bytes: usize) -> Option<Self> {
         let mut pages = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?;
         let base = NonNull::new(pages.as_mut_ptr())?;
-        let start = align(base, HUGE_PAGE);
-        // Only advice, and only for whole huge pages, so that the slack never becomes resident.
+        let offset = padding(base, HUGE_PAGE);
+        // The advice may be ignored. It leaves out the slack, which therefore never becomes resident.
         #[cfg(target_os = "linux")]
-        let _ = pages.advise_range(memmap2::Advice::HugePage, start.addr().get() - base.addr().get(), bytes);
-        Some((start, Self::Mapping { _pages: pages }))
+        let _ = pages.advise_range(memmap2::Advice::HugePage, offset, bytes);
+        // SAFETY: the mapping has `HUGE_PAGE` bytes of slack.
+        let start = unsafe { base.add(offset) };
+        Some(Self { start, backing: Backing::Mapping { _pages: pages } })
     }
 }
 
-fn align(base: NonNull<u8>, alignment: usize) -> NonNull<u8> {
-    // SAFETY: both callers allocated `alignment` bytes of slack.
-    unsafe { base.add(base.addr().get().wrapping_neg() % alignment) }
+/// The distance from an address to the next multiple of `alignment`, which is a power of two.
+fn padding(base: NonNull<u8>, alignment: usize) -> usize {
+    base.addr().get().wrapping_neg() % alignment
 }
 
-struct Block {
+/// The owner of a block of host memory.
+struct HostBlock {
     backing: Backing,
     bytes: usize,
-    home: Arc<HostAllocator>,
+    allocator: Arc<HostAllocator>,
     _charge: Option<Charge>,
 }
 
 // SAFETY: the pointer is used only to free the block, which any thread may do.
-unsafe impl Send for Block {}
-// SAFETY: a shared block offers no operations.
-unsafe impl Sync for Block {}
+unsafe impl Send for HostBlock {}
+// SAFETY: a shared reference to it offers no operations.
+unsafe impl Sync for HostBlock {}
 
-impl Drop for Block {
+impl Drop for HostBlock {
     fn drop(&mut self) {
-        if let Backing::Heap(base, layout) = self.backing {
-            // SAFETY: allocated with this layout in `Backing::heap`.
+        if let Backing::Heap { base, layout } = self.backing {
+            // SAFETY: `Region::on_heap` allocated it with this layout.
             unsafe { std::alloc::dealloc(base.as_ptr(), layout) }
         }
-        self.home.counters.record_release(self.bytes);
+        self.allocator.counters.record_release(self.bytes);
+    }
+}
+
+/// Asks the C library to give the system the freed memory that it holds.
+pub fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

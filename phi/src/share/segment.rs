@@ -1,34 +1,50 @@
 //! Host memory in a file, laid out as Paddle's: a header of one cache line, and then the elements.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{MemfdFlags, Mode, SealFlags};
+use rustix::shm::{self, OFlags};
 
-use super::named::Name;
-use super::{Backing, Share};
-use crate::memory::Allocation;
-use crate::{Context, DenseTensor, Place, Result};
+use crate::Result;
+use crate::sync::ShortLock;
 
-const HEADER: usize = 64;
+/// The bytes before the elements.
+const HEADER_LEN: usize = 64;
+/// The start of every name, which is the one that Paddle uses.
+const NAME_PREFIX: &str = "/paddle_";
 
-/// It counts only for a segment with a name.
+/// The names that this process or its ancestors have made, and not seen removed.
+static NAMES: ShortLock<BTreeSet<Name>> = ShortLock::new(BTreeSet::new());
+
+/// The start of a segment. It counts only for a segment with a name.
 #[repr(C)]
-pub(super) struct Header {
-    /// Mappings and unopened messages. The name is removed with the last.
-    pub references: AtomicI32,
+struct Header {
+    /// The number of mappings and unopened messages. The name is removed with the last.
+    references: AtomicI32,
     /// How many of those are messages. Paddle leaves this word at zero.
-    pub messages: AtomicI32,
+    messages: AtomicI32,
 }
 
+/// The name of a POSIX shared-memory object, and the process that holds a reference to it. A forked child
+/// inherits the mapping, but not the reference that was counted for it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Name {
+    text: String,
+    process: u32,
+}
+
+/// A mapped file that holds one block.
 pub(super) struct Segment {
-    pub file: File,
-    pub name: Option<Name>,
+    pub file: Arc<File>,
+    name: Option<Name>,
     map: MmapRaw,
     inode: u64,
 }
@@ -44,54 +60,125 @@ impl Segment {
         Ok(segment)
     }
 
-    /// Writing through the file reports a full disk, where writing through the mapping would be a signal.
-    pub fn filled(file: OwnedFd, bytes: &[u8]) -> Result<Self> {
-        let file = File::from(file);
-        file.write_all_at(bytes, HEADER as u64)?;
-        Self::map(file.into(), None)
+    /// A segment with a copy of the bytes, under a new name.
+    pub fn named(bytes: &[u8]) -> Result<Self> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let process = std::process::id();
+        let random = u32::from_ne_bytes(random_bytes()?);
+        let text = format!("{NAME_PREFIX}{process}_{}_{random}", COUNT.fetch_add(1, SeqCst));
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR;
+        let file = shm::open(&text, flags, Mode::RUSR | Mode::WUSR).map_err(std::io::Error::from)?;
+        let mut segment = match Self::filled(file, bytes) {
+            Ok(segment) => segment,
+            Err(error) => {
+                let _ = shm::unlink(&text);
+                return Err(error);
+            }
+        };
+        segment.header().references.store(1, SeqCst);
+        let name = Name { text, process };
+        segment.name = Some(name.clone());
+        NAMES.lock().insert(name);
+        Ok(segment)
     }
 
-    pub fn map(file: OwnedFd, name: Option<Name>) -> Result<Self> {
+    /// Opens a named segment, and takes over the reference of a message if one is waiting.
+    pub fn open(name: &str) -> Result<Self> {
+        enforce!(
+            name.starts_with(NAME_PREFIX),
+            InvalidArgument,
+            "{name:?} is not the name of a shared tensor"
+        );
+        let file = match shm::open(name, OFlags::RDWR, Mode::empty()) {
+            Err(rustix::io::Errno::NOENT) => {
+                bail!(
+                    Unavailable,
+                    "the name {name:?} is stale: its sender has exited, or has let the tensor go"
+                )
+            }
+            opened => opened.map_err(std::io::Error::from)?,
+        };
+        let mut segment = Self::map(file)?;
+        segment.name = Some(Name { text: name.into(), process: std::process::id() });
+        let Header { references, messages } = segment.header();
+        let take_one = |count| if count > 0 { Some(count - 1) } else { None };
+        if messages.fetch_update(SeqCst, SeqCst, take_one).is_err() {
+            references.fetch_add(1, SeqCst);
+        }
+        Ok(segment)
+    }
+
+    /// Writes the bytes into an empty file, and maps it. Writing through the file reports a full disk, where
+    /// writing through the mapping would raise a signal.
+    fn filled(file: OwnedFd, bytes: &[u8]) -> Result<Self> {
+        let file = File::from(file);
+        file.write_all_at(bytes, HEADER_LEN as u64)?;
+        Self::map(file.into())
+    }
+
+    /// Maps the whole of a file.
+    pub fn map(file: OwnedFd) -> Result<Self> {
         let file = File::from(file);
         let metadata = file.metadata()?;
-        enforce!(metadata.len() > HEADER as u64, InvalidArgument, "the shared memory holds no tensor");
-        Ok(Self { map: MmapRaw::map_raw(&file)?, inode: metadata.ino(), file, name })
+        enforce!(metadata.len() > HEADER_LEN as u64, InvalidArgument, "the shared memory holds no tensor");
+        Ok(Self { map: MmapRaw::map_raw(&file)?, inode: metadata.ino(), file: Arc::new(file), name: None })
     }
 
-    pub fn header(&self) -> &Header {
-        // SAFETY: the mapping is aligned and longer than the header, whose fields are atomic.
-        unsafe { &*self.map.as_ptr().cast() }
+    /// Counts a reference for one receiver, and returns the name to send it, if the segment has one.
+    pub fn add_message(&self) -> Option<&str> {
+        let name = self.name.as_ref()?;
+        self.header().references.fetch_add(1, SeqCst);
+        self.header().messages.fetch_add(1, SeqCst);
+        Some(&name.text)
     }
 
-    /// Tells it from the other segments that exist now.
-    pub fn identity(&self) -> [u8; 9] {
-        let mut identity = [self.name.is_some().into(); 9];
-        identity[1..].copy_from_slice(&self.inode.to_ne_bytes());
+    /// Bytes that tell it from the other segments that exist now. Named and anonymous ones are on different file
+    /// systems, so the inode alone would not.
+    pub fn identity(&self) -> Vec<u8> {
+        let mut identity = vec![u8::from(self.name.is_some())];
+        identity.extend(self.inode.to_ne_bytes());
         identity
     }
 
-    pub fn into_block(self, is_imported: bool) -> Allocation {
-        let start = NonNull::new(self.map.as_mut_ptr().wrapping_add(HEADER)).unwrap_or(NonNull::dangling());
-        let (size, segment) = (self.map.len() - HEADER, Arc::new(self));
-        // SAFETY: the segment keeps its mapping, and those who share it have agreed to take turns.
-        let block = unsafe { Allocation::new(start, size, Place::Cpu, true, segment.clone()) };
-        block.share.get_or_init(|| Share { backing: Backing::Segment(segment), is_imported });
-        block
+    /// The bytes after the header.
+    pub fn elements(&self) -> NonNull<[u8]> {
+        // SAFETY: the mapping is longer than the header, so this address is inside it.
+        let start = unsafe { NonNull::new_unchecked(self.map.as_mut_ptr().add(HEADER_LEN)) };
+        NonNull::slice_from_raw_parts(start, self.map.len() - HEADER_LEN)
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping is aligned and longer than the header, whose fields are atomic.
+        unsafe { &*self.map.as_ptr().cast() }
     }
 }
 
-/// The segment of a host tensor, which moves into a new one if it has none.
-pub(super) fn adopt(tensor: &mut DenseTensor, make: fn(&[u8]) -> Result<Segment>) -> Result<Arc<Segment>> {
-    enforce_eq!(*tensor.place(), Place::Cpu, InvalidArgument, "the tensor is at the wrong place");
-    super::settle(tensor)?;
-    if !tensor.is_shared() {
-        let segment =
-            make(tensor.bytes()?).context(|| format!("while moving {tensor:?} to shared memory"))?;
-        let moved = DenseTensor::over(segment.into_block(false), tensor.dtype(), tensor.dims())?;
-        *tensor = moved.with_lod(tensor.lod().to_vec())?;
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name
+            && name.process == std::process::id()
+            && self.header().references.fetch_sub(1, SeqCst) <= 1
+        {
+            let _ = shm::unlink(&name.text);
+            NAMES.lock().remove(name);
+        }
     }
-    match tensor.holder()?.share.get() {
-        Some(Share { backing: Backing::Segment(segment), .. }) => Ok(segment.clone()),
-        _ => bail!(Fatal, "a shared host block has no segment"),
+}
+
+/// Removes the names that this process has made. Whoever has opened one keeps the memory.
+pub fn remove_names() {
+    let names = std::mem::take(&mut *NAMES.lock());
+    for name in names {
+        if name.process == std::process::id() {
+            let _ = shm::unlink(&name.text);
+        }
     }
+}
+
+/// Random bytes from the system.
+pub(super) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+        .map_err(std::io::Error::from)?;
+    Ok(bytes)
 }
