@@ -10,14 +10,29 @@ fn load(name: &str, threads: usize) -> Model {
 
 #[test]
 fn results_do_not_depend_on_the_threads() {
-    for name in ["detector", "encoder"] {
+    // The large images have work for all the threads.
+    let pixels: Vec<_> = (0..3 * 3 * 256 * 192).map(|index| (index as f32 * 0.7).sin()).collect();
+    let large_images = vec![("image".to_owned(), Tensor::new(&[3, 3, 256, 192], &pixels).unwrap())];
+    for (name, inputs) in [("detector", None), ("detector", Some(large_images)), ("encoder", None)] {
         let alone = load(name, 1);
-        let inputs = inputs_for(&alone, 16);
+        let inputs = inputs.unwrap_or_else(|| inputs_for(&alone, 16));
         let expected = run(&alone, &inputs).unwrap();
         for threads in [2, 5, 16, 64] {
             assert!(run(&load(name, threads), &inputs).unwrap() == expected, "{name} on {threads} threads");
         }
     }
+}
+
+#[test]
+fn a_profile_tells_which_steps_had_work_for_all_threads() {
+    let model = load("detector", 16);
+    let has_parallel_step = |shape: &[usize]| {
+        let image = Tensor::zeros(fluid::DType::F32, shape).unwrap();
+        let (_, profile) = model.profile(&[("image", &image)]).unwrap();
+        profile.spans().iter().any(|span| span.serial_duration < span.duration)
+    };
+    assert!(!has_parallel_step(&[1, 3, 8, 8]));
+    assert!(has_parallel_step(&[8, 3, 128, 128]));
 }
 
 #[test]

@@ -13,6 +13,17 @@ use crate::Result;
 pub(crate) const MOVE_COST: usize = 16;
 
 impl CpuContext {
+    /// Divides `0..len` into as many ranges as `work` deserves, and has threads visit them. None is empty.
+    pub(crate) fn split_range(
+        &self,
+        len: usize,
+        work: usize,
+        visit: impl Fn(Range<usize>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let tasks = self.tasks_for(work).min(len);
+        self.run_tasks(tasks, |task| visit(even_part(len, tasks, task)))
+    }
+
     /// Divides `out` into units of `unit_len` elements, and has threads fill ranges of them.
     ///
     /// `fill` gets a range of units, which is never empty, and their elements.
@@ -27,11 +38,10 @@ impl CpuContext {
             return Ok(());
         }
         let units = out.len() / unit_len;
-        let tasks = self.tasks_for(out.len().saturating_mul(work_per_element)).min(units);
+        let work = out.len().saturating_mul(work_per_element);
         let out = SharedSlice::new(out);
-        self.run_tasks(tasks, |task| {
-            let own = even_part(units, tasks, task);
-            // SAFETY: each task runs once, and the ranges of different tasks are disjoint.
+        self.split_range(units, work, |own| {
+            // SAFETY: the ranges are disjoint, and each is visited once.
             let elements = unsafe { out.part(own.start * unit_len..own.end * unit_len) };
             fill(own, elements)
         })
@@ -98,7 +108,7 @@ pub(super) fn segments(range: Range<usize>, group_len: usize) -> impl Iterator<I
 }
 
 /// An exclusively borrowed slice, of which several threads may each take a part.
-struct SharedSlice<'a, T> {
+pub(super) struct SharedSlice<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
@@ -108,7 +118,7 @@ struct SharedSlice<'a, T> {
 unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 
 impl<'a, T> SharedSlice<'a, T> {
-    fn new(slice: &'a mut [T]) -> Self {
+    pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
@@ -116,7 +126,7 @@ impl<'a, T> SharedSlice<'a, T> {
     ///
     /// # Safety
     /// No two parts may overlap.
-    unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
+    pub unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the range is inside the slice, and the caller rules out other users.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }

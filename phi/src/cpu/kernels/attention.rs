@@ -5,136 +5,246 @@ use std::sync::Arc;
 
 use ukernel::{Activation, EpilogueArgs, Matrix, MatrixMut, Packing};
 
-use super::F32;
-use super::dims4;
+use super::{F32, dims4, reference_launch};
+use crate::cpu::split::{Segment, segments};
 use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Attention, Op};
-use crate::{DenseTensor, DeviceContext, Result, strided};
+use crate::{DenseTensor, DeviceContext, Result};
 
-register!(ByHead, "heads", F32);
+register!(AttentionKernel, "heads", F32);
 
 /// The queries whose scores exist at one time.
-const QUERIES: usize = 48;
+const QUERIES_PER_BAND: usize = 48;
 
-struct ByHead(Attention);
+// The axes of a `View`.
+const IMAGES: usize = 0;
+const HEADS: usize = 1;
+const ROWS: usize = 2;
+const COLUMNS: usize = 3;
 
-impl Prepare for ByHead {
+struct AttentionKernel(Attention);
+
+impl Prepare for AttentionKernel {
     type Op = Attention;
 
-    fn prepare(op: &Attention, _: &PrepareContext) -> Result<Self, Decline> {
+    fn supports(op: &Attention, _: &PrepareContext) -> Result<(), Decline> {
+        // Queries are read in place, so their channels must be the last axis as stored. Keys and values are packed,
+        // which works if either their rows or their columns are.
         let [queries, keys, values] = &op.orders;
-        require(
-            queries.0[3] == 3 && keys.0[2..].contains(&3) && values.0[2..].contains(&3),
-            "no axis is contiguous",
-        )?;
+        let is_contiguous =
+            queries.0[COLUMNS] == 3 && keys.0[ROWS..].contains(&3) && values.0[ROWS..].contains(&3);
+        require(is_contiguous, "no axis is contiguous")
+    }
+
+    fn prepare(op: &Attention, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
-/// An operand as `[batch, heads, rows, columns]`.
-struct View<'a> {
-    data: &'a [f32],
+impl AttentionKernel {
+    /// The view of the queries, the keys or the values, which are the parts 0, 1 and 2.
+    fn view(&self, part: usize, inputs: &[&DenseTensor]) -> View {
+        let mut stored = View::dense(inputs, if self.0.is_joined { 0 } else { part });
+        if self.0.is_joined {
+            stored.dims[2] /= 3;
+            stored.offset = part * stored.dims[2] * stored.dims[3];
+        }
+        let order = &self.0.orders[part];
+        View {
+            dims: dims4(&order.permute(&stored.dims)),
+            strides: dims4(&order.permute(&stored.strides)),
+            ..stored
+        }
+    }
+}
+
+impl Kernel for AttentionKernel {
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let op = &self.0;
+        let inputs = context.inputs;
+        if inputs.iter().any(|input| input.numel() == 0) {
+            return reference_launch(op.clone(), context);
+        }
+        let keys = self.view(1, inputs);
+        let values = self.view(2, inputs);
+        let [_, _, key_count, depth] = keys.dims;
+        // The mask, if there is one, is the last operand.
+        let mask = op.mask_in(inputs).map(|_| View::dense(inputs, inputs.len() - 1));
+        if mask.is_some_and(|mask| mask.dims[COLUMNS] != key_count) {
+            return reference_launch(op.clone(), context);
+        }
+
+        let cpu = context.device.cpu();
+        let result = &context.outputs[0];
+        let grid = HeadGrid::new(result.dims(), op.tokens_first);
+        let work = result.numel().saturating_mul(op.multiply_adds(inputs) as usize + MOVE_COST);
+        Ok(Arc::new(ByHead {
+            scale: op.scale,
+            queries: self.view(0, inputs),
+            keys,
+            values,
+            mask,
+            key_packing: Packing::for_gemm(cpu.isa(), depth, key_count),
+            value_packing: Packing::for_gemm(cpu.isa(), key_count, values.dims[COLUMNS]),
+            block: grid.block_size(cpu, work),
+            grid,
+        }))
+    }
+}
+
+/// One head of one image.
+#[derive(Clone, Copy)]
+struct Head {
+    image: usize,
+    index: usize,
+}
+
+/// How to read an operand, or a third of a joined one, as `[images, heads, rows, columns]`.
+#[derive(Clone, Copy)]
+struct View {
+    operand: usize,
+    offset: usize,
     dims: [usize; 4],
     strides: [usize; 4],
 }
 
-impl<'a> View<'a> {
-    fn new(tensor: &'a DenseTensor) -> Result<Self> {
+impl View {
+    /// An operand as it is stored, with leading axes of extent 1 if it has fewer than four.
+    fn dense(inputs: &[&DenseTensor], operand: usize) -> Self {
+        let own_dims = inputs[operand].dims();
         let mut dims = [1; 4];
-        dims[4 - tensor.dims().len()..].copy_from_slice(tensor.dims());
-        let strides = strided::dense(&dims);
-        Ok(Self { data: tensor.data()?, dims, strides: [0, 1, 2, 3].map(|axis| strides[axis] as usize) })
+        dims[4 - own_dims.len()..].copy_from_slice(own_dims);
+        let [_, heads, rows, columns] = dims;
+        Self { operand, offset: 0, dims, strides: [heads * rows * columns, rows * columns, columns, 1] }
     }
 
-    /// Zero along an axis that broadcasts.
+    /// The stride along an axis, or 0 if the axis broadcasts.
     fn step(&self, axis: usize) -> usize {
         if self.dims[axis] == 1 { 0 } else { self.strides[axis] }
     }
 
-    fn head(&self, [image, head]: [usize; 2]) -> &'a [f32] {
-        &self.data[image * self.step(0) + head * self.step(1)..]
+    /// The operand's elements from the start of a head on.
+    fn head<'a>(&self, inputs: &[&'a DenseTensor], head: Head) -> Result<&'a [f32]> {
+        let start = self.offset + head.image * self.step(IMAGES) + head.index * self.step(HEADS);
+        Ok(&inputs[self.operand].data()?[start..])
     }
 
-    fn rows(&self, head: [usize; 2], rows: Range<usize>) -> Matrix<'a> {
-        Matrix::strided(&self.head(head)[rows.start * self.step(2)..], rows.len(), self.dims[3], self.step(2))
+    /// Some rows of a head. The columns must be contiguous.
+    fn rows<'a>(&self, inputs: &[&'a DenseTensor], head: Head, rows: Range<usize>) -> Result<Matrix<'a>> {
+        let data = &self.head(inputs, head)?[rows.start * self.step(ROWS)..];
+        Ok(Matrix::strided(data, rows.len(), self.dims[COLUMNS], self.step(ROWS)))
     }
 }
 
-struct Operands<'a> {
-    queries: View<'a>,
-    keys: View<'a>,
-    values: View<'a>,
-    mask: Option<View<'a>>,
+/// The result as a matrix that is a grid of heads, each of `[tokens, channels]`.
+///
+/// With the tokens first, the heads of an image lie side by side. Otherwise all heads form one column.
+struct HeadGrid {
+    heads_per_image: usize,
+    /// The heads of all images.
+    head_count: usize,
+    heads_across: usize,
+    tokens: usize,
+    channels: usize,
+}
+
+impl HeadGrid {
+    fn new(result_dims: &[usize], tokens_first: bool) -> Self {
+        let [images, second, third, channels] = dims4(result_dims);
+        let tokens = if tokens_first { second } else { third };
+        let heads_per_image = if tokens_first { third } else { second };
+        let heads_across = if tokens_first { heads_per_image } else { 1 };
+        Self { heads_per_image, head_count: images * heads_per_image, heads_across, tokens, channels }
+    }
+
+    fn head_at(&self, down: usize, across: usize) -> Head {
+        let position = down * self.heads_across + across;
+        Head { image: position / self.heads_per_image, index: position % self.heads_per_image }
+    }
+
+    /// The rows and columns that one task computes.
+    ///
+    /// Each task packs the keys and values of its heads, so a head is divided only if they are too few to go round.
+    fn block_size(&self, cpu: &CpuContext, work: usize) -> [usize; 2] {
+        let tasks = cpu.tasks_for(work);
+        if self.head_count < cpu.threads() {
+            let tasks_per_head = tasks.div_ceil(self.head_count);
+            return [self.tokens.div_ceil(tasks_per_head), self.channels];
+        }
+        // Rounding up must not leave a thread without a task.
+        let most_heads = self.head_count / tasks.min(cpu.threads());
+        let heads = self.head_count.div_ceil(tasks).min(most_heads);
+        if heads <= self.heads_across {
+            [self.tokens, heads * self.channels]
+        } else {
+            [heads / self.heads_across * self.tokens, self.heads_across * self.channels]
+        }
+    }
+}
+
+/// Attention on operands of given extents.
+struct ByHead {
+    scale: f32,
+    queries: View,
+    keys: View,
+    values: View,
+    mask: Option<View>,
+    /// How the transposed keys of a head are packed.
+    key_packing: Packing,
+    value_packing: Packing,
+    grid: HeadGrid,
+    /// The rows and columns of the grid's matrix that one task computes.
+    block: [usize; 2],
 }
 
 impl ByHead {
-    fn operands<'a>(&self, inputs: &[&'a DenseTensor]) -> Result<Operands<'a>> {
-        let view = |index: usize| {
-            let View { mut data, mut dims, strides } =
-                View::new(inputs[if self.0.is_joined { 0 } else { index }])?;
-            if self.0.is_joined {
-                dims[2] /= 3;
-                data = &data[index * dims[2] * dims[3]..];
-            }
-            let [dims, strides] = [dims, strides].map(|axes| dims4(&self.0.orders[index].permute(&axes)));
-            Ok::<_, crate::Error>(View { data, dims, strides })
-        };
-        let mask = self.0.mask_in(inputs).map(View::new).transpose()?;
-        Ok(Operands { queries: view(0)?, keys: view(1)?, values: view(2)?, mask })
-    }
-
     /// Computes the rows `tokens` of one head.
-    fn head(
+    fn attend(
         &self,
         cpu: &CpuContext,
-        operands: &Operands,
-        head: [usize; 2],
+        inputs: &[&DenseTensor],
+        head: Head,
         tokens: Range<usize>,
         mut out: MatrixMut,
     ) -> Result<()> {
-        let Operands { queries, keys, values, mask } = operands;
-        let isa = cpu.isa();
-        let ([_, _, count, depth], channels) = (keys.dims, values.dims[3]);
-        let packings = [Packing::for_gemm(isa, depth, count), Packing::for_gemm(isa, count, channels)];
-        let lens = packings.map(|packing| packing.storage_len());
-        cpu.with_scratch(lens[0] + lens[1] + QUERIES * count, |scratch| {
-            let (key_panels, rest) = scratch.split_at_mut(lens[0]);
-            let (value_panels, scores) = rest.split_at_mut(lens[1]);
-            packings[0].pack(keys.head(head), [keys.strides[3], keys.strides[2]], key_panels);
-            ukernel::map(isa, Activation::Identity, Some([self.0.scale, 0.0]), None, key_panels);
-            let values =
-                packings[1].pack(values.head(head), [values.strides[2], values.strides[3]], value_panels);
-            for first in (0..tokens.len()).step_by(QUERIES) {
-                let own = first..tokens.len().min(first + QUERIES);
-                let (rows, scores) =
-                    (tokens.start + own.start..tokens.start + own.end, &mut scores[..own.len() * count]);
-                let tail = EpilogueArgs {
-                    residual: mask.as_ref().map(|mask| mask.rows(head, rows.clone())),
-                    ..EpilogueArgs::default()
-                };
+        let Self { queries, keys, values, mask, key_packing, value_packing, .. } = self;
+        let key_count = keys.dims[ROWS];
+        let scratch_len =
+            key_packing.storage_len() + value_packing.storage_len() + QUERIES_PER_BAND * key_count;
+        cpu.with_scratch::<f32>(scratch_len, |scratch| {
+            let (key_panels, rest) = scratch.split_at_mut(key_packing.storage_len());
+            let (value_panels, scores) = rest.split_at_mut(value_packing.storage_len());
+            key_packing.pack(
+                keys.head(inputs, head)?,
+                [keys.strides[COLUMNS], keys.strides[ROWS]],
+                key_panels,
+            );
+            // Scaling the keys once is less work than scaling every score.
+            ukernel::map(cpu.isa(), Activation::Identity, Some([self.scale, 0.0]), None, key_panels);
+            let packed_keys = key_packing.view(key_panels);
+            let value_strides = [values.strides[ROWS], values.strides[COLUMNS]];
+            let packed_values = value_packing.pack(values.head(inputs, head)?, value_strides, value_panels);
+
+            for first in tokens.clone().step_by(QUERIES_PER_BAND) {
+                let band = first..tokens.end.min(first + QUERIES_PER_BAND);
+                let scores = &mut scores[..band.len() * key_count];
+                let mask_rows = mask.map(|mask| mask.rows(inputs, head, band.clone())).transpose()?;
+                let add_mask = EpilogueArgs { residual: mask_rows, ..EpilogueArgs::default() };
+                let query_rows = queries.rows(inputs, head, band.clone())?;
+                ukernel::gemm(query_rows.into(), packed_keys, &add_mask, MatrixMut::new(scores, key_count));
+                ukernel::softmax(cpu.isa(), None, key_count, scores);
+                let out =
+                    out.block(band.start - tokens.start..band.end - tokens.start, 0..self.grid.channels);
                 ukernel::gemm(
-                    queries.rows(head, rows).into(),
-                    packings[0].view(key_panels),
-                    &tail,
-                    MatrixMut::new(scores, count),
-                );
-                ukernel::softmax(isa, None, count, scores);
-                ukernel::gemm(
-                    Matrix::new(scores, count).into(),
-                    values,
+                    Matrix::new(scores, key_count).into(),
+                    packed_values,
                     &EpilogueArgs::default(),
-                    out.block(own, 0..channels),
+                    out,
                 );
             }
             Ok(())
         })
-    }
-}
-
-impl Kernel for ByHead {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
     }
 }
 
@@ -145,47 +255,21 @@ impl Launch for ByHead {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        if inputs.iter().any(|input| input.numel() == 0) {
-            return self.0.reference(inputs, outputs);
-        }
-        let (cpu, operands, [_, second, third, channels]) =
-            (context.cpu(), self.operands(inputs)?, dims4(outputs[0].dims()));
-        if operands.mask.as_ref().is_some_and(|mask| mask.dims[3] != operands.keys.dims[2]) {
-            return self.0.reference(inputs, outputs);
-        }
-        // The result is a grid of heads: a row of them for each image, or else one column.
-        let (tokens, heads, across) =
-            if self.0.tokens_first { (second, third, third) } else { (third, second, 1) };
-        let work = self.0.multiply_adds(inputs) as usize + MOVE_COST;
-        let (tasks, count) = (
-            cpu.tasks_for(outputs[0].numel().saturating_mul(work)),
-            outputs[0].numel() / (tokens * channels),
-        );
-        let block = match count.div_ceil(tasks) {
-            _ if count < cpu.threads() => [tokens.div_ceil(tasks.div_ceil(count)), channels],
-            share if share <= across => [tokens, share * channels],
-            share => [share.div_ceil(across) * tokens, across * channels],
-        };
-        cpu.split_matrix(
-            MatrixMut::new(outputs[0].data_mut()?, across * channels),
-            block,
-            |rows, columns, mut out| {
-                for down in rows.start / tokens..rows.end.div_ceil(tokens) {
-                    let (first, end) = (rows.start.max(down * tokens), rows.end.min((down + 1) * tokens));
-                    for column in (0..columns.len()).step_by(channels) {
-                        let index = down * across + (columns.start + column) / channels;
-                        let out = out.block(first - rows.start..end - rows.start, column..column + channels);
-                        self.head(
-                            cpu,
-                            &operands,
-                            [index / heads, index % heads],
-                            first - down * tokens..end - down * tokens,
-                            out,
-                        )?;
-                    }
+        let cpu = context.cpu();
+        let HeadGrid { heads_across, tokens, channels, .. } = self.grid;
+        let out = MatrixMut::new(outputs[0].data_mut()?, heads_across * channels);
+        cpu.split_matrix(out, self.block, |rows, columns, mut block| {
+            let mut first_row = 0;
+            for Segment { index: down, within: own_tokens } in segments(rows, tokens) {
+                let end_row = first_row + own_tokens.len();
+                for first_column in (0..columns.len()).step_by(channels) {
+                    let head = self.grid.head_at(down, (columns.start + first_column) / channels);
+                    let out = block.block(first_row..end_row, first_column..first_column + channels);
+                    self.attend(cpu, inputs, head, own_tokens.clone(), out)?;
                 }
-                Ok(())
-            },
-        )
+                first_row = end_row;
+            }
+            Ok(())
+        })
     }
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use ukernel::MatrixMut;
 
-use super::F32;
-use super::dims4;
+use super::{F32, dims4, units};
 use crate::cpu::MOVE_COST;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::GridSample;
@@ -13,31 +12,66 @@ use crate::{DenseTensor, DeviceContext, Result};
 
 register!(Planar, "points", F32);
 
-/// The points whose neighbours stay in the cache while the channels pass by.
-const RUN: usize = 512;
+/// The points in a task. Their taps stay in the cache while the channels pass by.
+const POINTS_PER_TASK: usize = 512;
 
+/// Samples two-dimensional, channels-first images.
 struct Planar(GridSample);
 
 impl Prepare for Planar {
     type Op = GridSample;
 
-    fn prepare(op: &GridSample, context: &PrepareContext) -> Result<Self, Decline> {
-        require(context.inputs[0].rank() == Some(4), "the image is not flat")?;
+    fn supports(_: &GridSample, context: &PrepareContext) -> Result<(), Decline> {
+        require(context.inputs[0].rank() == Some(4), "the image is not flat")
+    }
+
+    fn prepare(op: &GridSample, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
+/// A pixel, by its index along an axis or in a plane, and its share in a sample.
+#[derive(Clone, Copy)]
+struct Tap {
+    index: usize,
+    weight: f32,
+}
+
+impl Tap {
+    /// A pixel that is outside the image, and adds nothing.
+    const OUTSIDE: Self = Self { index: 0, weight: 0.0 };
+
+    /// The pixel's part of a sample. One without weight must not show, even if it is not finite.
+    fn read(self, plane: &[f32]) -> f32 {
+        if self.weight == 0.0 { 0.0 } else { plane[self.index] * self.weight }
+    }
+}
+
 impl Planar {
-    /// The two pixels around a coordinate, with their weights. One that is outside has none.
-    fn neighbours(&self, coordinate: f32, extent: usize) -> [(usize, f32); 2] {
+    /// The two pixels around a coordinate.
+    fn axis_taps(&self, coordinate: f32, extent: usize) -> [Tap; 2] {
         let position = self.0.position(coordinate.into(), extent);
-        if !(position > -1.0 && position < extent as f64) {
-            return [(0, 0.0); 2];
+        // NaN is not near either.
+        let is_near_image = position > -1.0 && position < extent as f64;
+        if !is_near_image {
+            return [Tap::OUTSIDE; 2];
         }
+        let tap =
+            |index: usize, weight: f32| if index < extent { Tap { index, weight } } else { Tap::OUTSIDE };
         let after = (position + 1.0) as usize;
         let share = (position + 1.0 - after as f64) as f32;
-        [(after.wrapping_sub(1), 1.0 - share), (after, share)]
-            .map(|tap| if tap.0 < extent { tap } else { (0, 0.0) })
+        [tap(after.wrapping_sub(1), 1.0 - share), tap(after, share)]
+    }
+
+    /// The four pixels around a point of the grid.
+    fn taps(&self, [x, y]: [f32; 2], height: usize, width: usize) -> [Tap; 4] {
+        let [above, below] = self.axis_taps(y, height);
+        let [left, right] = self.axis_taps(x, width);
+        let corner = |row: Tap, column: Tap| Tap {
+            index: row.index * width + column.index,
+            weight: row.weight * column.weight,
+        };
+        [corner(above, left), corner(above, right), corner(below, left), corner(below, right)]
     }
 }
 
@@ -54,34 +88,25 @@ impl Launch for Planar {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (x, grid) = (inputs[0].data::<f32>()?, inputs[1].data::<f32>()?.as_chunks::<2>().0);
+        let x = inputs[0].data::<f32>()?;
+        let (grid, _) = inputs[1].data::<f32>()?.as_chunks::<2>();
         let [batch, channels, height, width] = dims4(inputs[0].dims());
-        let (points, area) = (grid.len() / batch, height * width);
+        let points_per_image = grid.len() / batch;
+        let area = height * width;
         let cpu = context.cpu().for_work(outputs[0].numel().saturating_mul(8 * MOVE_COST));
-        cpu.split_matrix(
-            MatrixMut::new(outputs[0].data_mut()?, points),
-            [channels, RUN],
-            |planes, own, mut out| {
-                let taps = |&[across, down]: &[f32; 2]| {
-                    let (rows, columns) = (self.neighbours(down, height), self.neighbours(across, width));
-                    [0, 1, 2, 3]
-                        .map(|i| (rows[i / 2].0 * width + columns[i % 2].0, rows[i / 2].1 * columns[i % 2].1))
-                };
-                let taps: Vec<_> =
-                    grid[planes.start / channels * points..][own.clone()].iter().map(taps).collect();
-                for (channel, plane) in super::units(x, planes, area).chunks_exact(area).enumerate() {
-                    for (out, taps) in
-                        out.block(channel..channel + 1, 0..own.len()).into_slice().iter_mut().zip(&taps)
-                    {
-                        // A pixel without weight must not show, even if it is not finite.
-                        *out = taps
-                            .iter()
-                            .map(|&(at, weight)| if weight == 0.0 { 0.0 } else { plane[at] * weight })
-                            .sum();
-                    }
+        // The result has a row for each plane, and a task takes some points in all the planes of one image.
+        let out = MatrixMut::new(outputs[0].data_mut()?, points_per_image);
+        cpu.split_matrix(out, [channels, POINTS_PER_TASK], |planes, points, mut out| {
+            let image = planes.start / channels;
+            let points = &grid[image * points_per_image..][points];
+            let taps: Vec<_> = points.iter().map(|&point| self.taps(point, height, width)).collect();
+            for (channel, plane) in units(x, planes, area).chunks_exact(area).enumerate() {
+                let samples = out.block(channel..channel + 1, 0..points.len()).into_slice();
+                for (sample, taps) in samples.iter_mut().zip(&taps) {
+                    *sample = taps.iter().map(|tap| tap.read(plane)).sum();
                 }
-                Ok(())
-            },
-        )
+            }
+            Ok(())
+        })
     }
 }

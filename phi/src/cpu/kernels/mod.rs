@@ -15,22 +15,27 @@ macro_rules! register {
 
 mod attention;
 mod batched_matmul;
+mod bits;
+mod cast;
 mod conv;
 mod conv_transpose;
 mod depthwise;
 mod division;
 mod elementwise;
 mod epilogue;
+mod gather;
 mod geometry;
 mod grid_sample;
 mod interpolate;
+mod join;
 mod matmul;
-mod movement;
 mod normalize;
+mod pad;
 mod pool;
 mod product;
 mod pyramid;
 mod recurrent;
+mod reduce;
 mod rows;
 mod stack;
 mod strip;
@@ -40,20 +45,29 @@ mod weights;
 mod winograd;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) use elementwise::vector_form;
 
-use crate::{DType, DenseTensor, Result};
+use crate::kernel::{Launch, SpecialiseContext};
+use crate::registry::SelectedKernel;
+use crate::{DType, DenseTensor, Op, Result};
 
+/// The element types of a kernel that computes in `float32` only.
 const F32: &[DType] = &[DType::F32];
+
+/// The operator's reference kernel, for extents that a tuned kernel does not cover.
+fn reference_launch(op: impl Op, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+    SelectedKernel::reference(Arc::new(op)).kernel.specialise(context)
+}
 
 /// The elements of an operand, or nothing if the result is being written over it.
 fn unless_overwritten(input: &DenseTensor) -> Result<Option<&[f32]>> {
     if input.has_data() { input.data().map(Some) } else { Ok(None) }
 }
 
-/// The elements of a range of units.
-fn units(data: &[f32], range: Range<usize>, unit_len: usize) -> &[f32] {
+/// The elements of a range of units, such as rows or planes, that each have `unit_len` of them.
+fn units<T>(data: &[T], range: Range<usize>, unit_len: usize) -> &[T] {
     &data[range.start * unit_len..range.end * unit_len]
 }
 

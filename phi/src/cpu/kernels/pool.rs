@@ -1,19 +1,19 @@
-//! Pooling, and reductions over neighbouring axes: both fold rows of channels.
+//! Pooling channels-last images.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{Fold, Matrix};
+use ukernel::{Fold, Isa, Matrix};
 
-use super::F32;
-use super::strip::images;
-use super::{dims4, units};
-use crate::cpu::{CpuContext, MOVE_COST};
-use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
-use crate::ops::{Op, Pool2d, PoolRegion, Pooling, Reduce, Reduction};
+use super::reduce::{SumRows, divide};
+use super::{F32, dims4, reference_launch, units};
+use crate::cpu::MOVE_COST;
+use crate::cpu::split::{Segment, segments};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
+use crate::ops::{Pool2d, PoolRegion, Pooling, Regions};
 use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(Pool, "vector", F32, layout(Layout::Nhwc));
-register!(Sum, "vector", F32);
 
 struct Pool(Pool2d);
 
@@ -26,134 +26,102 @@ impl Prepare for Pool {
 }
 
 impl Kernel for Pool {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
+    fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let op = self.0.clone();
+        let image = context.inputs[0];
+        if image.numel() == 0 {
+            return reference_launch(op, context);
+        }
+        let [_, height, width, channels] = dims4(image.dims());
+        if op.region == PoolRegion::Adaptive([1, 1]) && op.pooling != Pooling::Max {
+            let pixels = height * width;
+            let divisor = if op.pooling == Pooling::Sum { 1.0 } else { pixels as f32 };
+            return Ok(Arc::new(SumRows { rows: pixels, columns: channels, divisor }));
+        }
+        let [down, across] = op.regions(image)?;
+        Ok(Arc::new(PoolRegions { op, down, across, row_len: width * channels, channels }))
     }
 }
 
-impl Launch for Pool {
+/// A pooling of images of given extents.
+///
+/// It folds the rows of a region first, across all the regions beside it. That leaves a short horizontal fold for
+/// each region, and both folds run over long vectors.
+struct PoolRegions {
+    op: Pool2d,
+    down: Regions,
+    across: Regions,
+    /// The elements in a row of the image.
+    row_len: usize,
+    channels: usize,
+}
+
+impl PoolRegions {
+    /// Sets `out` to the maximum or the sum of some rows, which may be none.
+    fn fold(&self, isa: Isa, rows: Matrix, out: &mut [f32]) {
+        if self.op.pooling == Pooling::Max {
+            out.fill(f32::MIN);
+            ukernel::fold_rows(isa, Fold::Max, rows, out);
+        } else {
+            out.fill(0.0);
+            ukernel::fold_rows(isa, Fold::Sum, rows, out);
+        }
+    }
+
+    /// Computes the pixels `columns` of one row of an image's result. `folded` is scratch for a row of the image.
+    fn pool_row(
+        &self,
+        isa: Isa,
+        image: &[f32],
+        row: usize,
+        columns: Range<usize>,
+        folded: &mut [f32],
+        out: &mut [f32],
+    ) {
+        let channels = self.channels;
+        let row_span = self.down.span(row);
+        let (image_rows, _) = row_span.clone();
+        let (leftmost, _) = self.across.span(columns.start);
+        let (rightmost, _) = self.across.span(columns.end - 1);
+        let needed = leftmost.start * channels..rightmost.end * channels;
+        // A region that lies wholly in the padding has no rows, and may start after the image's end.
+        let from_first = image.get(image_rows.start * self.row_len + needed.start..).unwrap_or_default();
+        let band = Matrix::strided(from_first, image_rows.len(), needed.len(), self.row_len);
+        self.fold(isa, band, &mut folded[needed]);
+
+        for (column, pixel) in columns.zip(out.chunks_exact_mut(channels)) {
+            let column_span = self.across.span(column);
+            let (image_columns, _) = column_span.clone();
+            self.fold(isa, Matrix::new(units(folded, image_columns, channels), channels), pixel);
+            divide(pixel, self.op.divisor(&row_span, &column_span) as f32);
+        }
+    }
+}
+
+impl Launch for PoolRegions {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let (cpu, x, op) = (context.cpu(), inputs[0].data::<f32>()?, &self.0);
+        let cpu = context.cpu();
+        let x = inputs[0].data::<f32>()?;
         let [batch, height, width, channels] = dims4(outputs[0].dims());
-        let out = outputs[0].data_mut()?;
-        if op.region == PoolRegion::Adaptive([1, 1]) && op.pooling != Pooling::Max {
-            let pixels = x.len() / (batch * channels);
-            return sum_rows(cpu, x, [pixels, channels], pixels as f32, out);
-        }
-        let (fold, start) = if op.pooling == Pooling::Max { (Fold::Max, f32::MIN) } else { (Fold::Sum, 0.0) };
-        let (regions, image) = (op.regions(inputs[0])?, images(x, inputs[0].dims()));
-        cpu.split(out, width * channels, MOVE_COST * x.len().div_ceil(out.len()), |lines, out| {
-            // Folding whole lines first leaves a short horizontal fold, and both run over long vectors.
-            cpu.with_scratch(inputs[0].dims()[2] * channels, |folded| {
-                for (line, out) in lines.zip(out.chunks_exact_mut(width * channels)) {
-                    let (image, rows) = (image(line / height), regions[0].span(line % height));
-                    folded.fill(start);
-                    let band = Matrix::new(units(image.data, rows.0.clone(), folded.len()), folded.len());
-                    ukernel::fold_rows(cpu.isa(), fold, band, folded);
-                    out.fill(start);
-                    for (position, out) in out.chunks_exact_mut(channels).enumerate() {
-                        let columns = regions[1].span(position);
-                        ukernel::fold_rows(
-                            cpu.isa(),
-                            fold,
-                            Matrix::new(units(folded, columns.0.clone(), channels), channels),
-                            out,
-                        );
-                        divide(out, op.divisor(&rows, &columns) as f32);
-                    }
+        let image_len = x.len() / batch;
+        let out = outputs[0].data_mut::<f32>()?;
+        let work_per_element = MOVE_COST * x.len().div_ceil(out.len());
+        // Tasks are ranges of pixels and not of rows, since a pooled image often has only one row.
+        cpu.split(out, channels, work_per_element, |pixels, mut out| {
+            cpu.with_scratch(self.row_len, |folded| {
+                for Segment { index: row, within: columns } in segments(pixels, width) {
+                    let (own, rest) = std::mem::take(&mut out).split_at_mut(columns.len() * channels);
+                    let image = &x[row / height * image_len..][..image_len];
+                    self.pool_row(cpu.isa(), image, row % height, columns, folded, own);
+                    out = rest;
                 }
                 Ok(())
             })
         })
-    }
-}
-
-struct Sum(Reduce);
-
-impl Prepare for Sum {
-    type Op = Reduce;
-
-    fn prepare(op: &Reduce, context: &PrepareContext) -> Result<Self, Decline> {
-        require(matches!(op.reduction, Reduction::Sum | Reduction::Mean), "it is not a sum or a mean")?;
-        let reduced = op.reduced(context.inputs[0].rank().ok_or("the rank is not known")?)?;
-        let runs = reduced.chunk_by(bool::eq).filter(|run| run[0]).count();
-        require(runs == 1, "the reduced axes are not neighbours")?;
-        Ok(Self(op.clone()))
-    }
-}
-
-impl Kernel for Sum {
-    fn specialise(self: Arc<Self>, _: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
-        Ok(self)
-    }
-}
-
-impl Launch for Sum {
-    fn run(
-        &self,
-        context: &DeviceContext,
-        inputs: &[&DenseTensor],
-        outputs: &mut [DenseTensor],
-    ) -> Result<()> {
-        let (x, dims) = (inputs[0].data::<f32>()?, inputs[0].dims());
-        if x.is_empty() {
-            return self.0.reference(inputs, outputs);
-        }
-        let kept_last = self.0.reduced(dims.len())?.into_iter().zip(dims).rev().take_while(|axis| !axis.0);
-        let (rows, columns) = (x.len() / outputs[0].numel(), kept_last.map(|axis| axis.1).product());
-        let divisor = if self.0.reduction == Reduction::Mean { rows as f32 } else { 1.0 };
-        sum_rows(context.cpu(), x, [rows, columns], divisor, outputs[0].data_mut()?)
-    }
-}
-
-/// Sums the rows of each matrix in `x`, and divides.
-fn sum_rows(
-    cpu: &CpuContext,
-    x: &[f32],
-    [rows, columns]: [usize; 2],
-    divisor: f32,
-    out: &mut [f32],
-) -> Result<()> {
-    /// The elements in a partial sum. It is fixed, so that the order does not depend on the threads.
-    const PART: usize = 16 << 10;
-    let part_rows = PART.div_ceil(columns);
-    let parts = rows.div_ceil(part_rows);
-    cpu.with_scratch(out.len() * parts, |partial| {
-        cpu.split(partial, columns, rows.min(part_rows) * MOVE_COST / 2, |own, partial| {
-            for (index, sums) in own.zip(partial.chunks_exact_mut(columns)) {
-                let (matrix, first) = (index / parts * rows, index % parts * part_rows);
-                sum_into(cpu, units(x, matrix + first..matrix + rows.min(first + part_rows), columns), sums);
-            }
-            Ok(())
-        })?;
-        for (out, partial) in out.chunks_exact_mut(columns).zip(partial.chunks_exact(parts * columns)) {
-            sum_into(cpu, partial, out);
-        }
-        divide(out, divisor);
-        Ok(())
-    })
-}
-
-fn sum_into(cpu: &CpuContext, rows: &[f32], sums: &mut [f32]) {
-    if let [sum] = sums {
-        // A single column would use one lane, so it is summed as a wide matrix and a remainder.
-        let mut lanes = [0.0; 32];
-        let (body, rest) = rows.split_at(rows.len() - rows.len() % lanes.len());
-        sum_into(cpu, body, &mut lanes);
-        *sum = lanes.iter().chain(rest).sum();
-    } else {
-        sums.fill(0.0);
-        ukernel::fold_rows(cpu.isa(), Fold::Sum, Matrix::new(rows, sums.len()), sums);
-    }
-}
-
-fn divide(values: &mut [f32], divisor: f32) {
-    if divisor != 1.0 {
-        values.iter_mut().for_each(|value| *value /= divisor);
     }
 }

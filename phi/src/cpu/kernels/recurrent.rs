@@ -4,40 +4,61 @@ use std::sync::Arc;
 
 use ukernel::{Activation, EpilogueArgs, Isa, Matrix, MatrixMut, Packing};
 
-use super::F32;
-use super::product::{self};
-use super::vector_form;
 use super::weights::Weights;
+use super::{F32, product, vector_form};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Cell, Recurrence};
 use crate::scope::checkpoint;
 use crate::{DType, DenseTensor, DeviceContext, Result};
 
-register!(Steps, "gemm", F32, operand_dtypes(&[(5, DType::ALL)]));
+// The operands, by their index.
+/// The input's share of the gates, as `[steps, batch, gates]`.
+const INPUT_GATES: usize = 0;
+/// The matrix of `[gates, width]` that gives the hidden state's share of the gates.
+const WEIGHTS: usize = 1;
+const BIAS: usize = 2;
+const INITIAL_HIDDEN: usize = 3;
+const INITIAL_CELL: usize = 4;
+/// The number of steps in each sequence. It is optional.
+const LENGTHS: usize = 5;
 
+register!(Steps, "gemm", F32, operand_dtypes(&[(LENGTHS, DType::ALL)]));
+
+/// A layer with constant weights.
 struct Steps {
     op: Recurrence,
     weights: Weights,
-    /// What gives the candidate for the next state.
+    /// The function that gives the candidate for the next state.
     activation: Activation,
+}
+
+fn constant_weights<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, Decline> {
+    Ok(context.constant(WEIGHTS).ok_or("the weights are computed at run time")?)
+}
+
+fn candidate_activation(cell: Cell) -> Result<Activation, Decline> {
+    match cell {
+        Cell::Simple(function) => Ok(vector_form(function).ok_or("the activation has no vector form")?),
+        Cell::Lstm | Cell::Gru => Ok(Activation::Tanh),
+    }
 }
 
 impl Prepare for Steps {
     type Op = Recurrence;
 
+    fn supports(op: &Recurrence, context: &PrepareContext) -> Result<(), Decline> {
+        constant_weights(context)?;
+        candidate_activation(op.cell)?;
+        Ok(())
+    }
+
     fn prepare(op: &Recurrence, context: &PrepareContext) -> Result<Self, Decline> {
-        let matrix = context.constant(1).ok_or("the weights are computed at run time")?;
-        let [gates, width] = [matrix.dims()[0], matrix.dims()[1]];
-        let activation = match op.cell {
-            Cell::Simple(activation) => vector_form(activation).ok_or("the activation has no vector form")?,
-            _ => Activation::Tanh,
-        };
-        let weights = Weights::pack(
-            Packing::for_gemm(context.device.cpu().isa(), width, gates),
-            matrix.data()?,
-            [1, width],
-        )?;
-        Ok(Self { op: op.clone(), weights, activation })
+        let matrix = constant_weights(context)?;
+        let gates = matrix.dims()[0];
+        let width = matrix.dims()[1];
+        let packing = Packing::for_gemm(context.device.cpu().isa(), width, gates);
+        let weights = Weights::pack(packing, matrix.data()?, [1, width])?;
+        Ok(Self { op: op.clone(), weights, activation: candidate_activation(op.cell)? })
     }
 }
 
@@ -47,7 +68,7 @@ impl Kernel for Steps {
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {
-        operand == 1
+        operand == WEIGHTS
     }
 }
 
@@ -59,39 +80,38 @@ impl Launch for Steps {
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
         let [states, hidden, cell] = outputs else { bail!(Fatal, "a recurrence has three results") };
-        let (cpu, [width, gates]) = (context.cpu(), self.weights.packing.size());
-        let (x, steps, batch) = (inputs[0].data::<f32>()?, states.dims()[0], states.dims()[1]);
-        let (states, hidden, cell) = (states.data_mut::<f32>()?, hidden.data_mut()?, cell.data_mut()?);
-        hidden.copy_from_slice(inputs[3].data()?);
-        cell.copy_from_slice(inputs[4].data()?);
-        let lengths = inputs.get(5).map(|lengths| lengths.cast(DType::I64)).transpose()?;
+        let cpu = context.cpu();
+        let [width, gate_count] = self.weights.packing.size();
+        let steps = states.dims()[0];
+        let batch = states.dims()[1];
+
+        let input_gates = inputs[INPUT_GATES].data::<f32>()?;
+        let epilogue = EpilogueArgs { bias: Some(inputs[BIAS].data()?), ..EpilogueArgs::default() };
+        let lengths = inputs.get(LENGTHS).map(|lengths| lengths.cast(DType::I64)).transpose()?;
         let lengths = lengths.as_ref().map(DenseTensor::data::<i64>).transpose()?;
-        let tail = EpilogueArgs { bias: Some(inputs[2].data()?), ..EpilogueArgs::default() };
-        cpu.with_scratch(batch * gates, |own| {
-            for step in (0..steps).map(|step| if self.op.reverse { steps - 1 - step } else { step }) {
+        let states = states.data_mut::<f32>()?;
+        let hidden = hidden.data_mut::<f32>()?;
+        let cell = cell.data_mut::<f32>()?;
+        hidden.copy_from_slice(inputs[INITIAL_HIDDEN].data()?);
+        cell.copy_from_slice(inputs[INITIAL_CELL].data()?);
+
+        cpu.with_scratch(batch * gate_count, |hidden_gates| {
+            for steps_done in 0..steps {
                 checkpoint()?;
-                product::multiply(
-                    cpu,
-                    Matrix::new(hidden, width),
-                    &self.weights,
-                    &tail,
-                    MatrixMut::new(own, gates),
-                )?;
-                for (sequence, own) in own.chunks_exact_mut(gates).enumerate() {
-                    let (row, part) = (step * batch + sequence, sequence * width..(sequence + 1) * width);
+                let step = if self.op.reverse { steps - 1 - steps_done } else { steps_done };
+                let out = MatrixMut::new(hidden_gates, gate_count);
+                product::multiply(cpu, Matrix::new(hidden, width), &self.weights, &epilogue, out)?;
+                for (sequence, gates) in hidden_gates.chunks_exact_mut(gate_count).enumerate() {
+                    let row = step * batch + sequence;
                     let state = &mut states[row * width..][..width];
                     if lengths.is_some_and(|lengths| step as i64 >= lengths[sequence]) {
                         state.fill(0.0);
                         continue;
                     }
-                    self.advance(
-                        cpu.isa(),
-                        &x[row * gates..],
-                        own,
-                        &mut hidden[part.clone()],
-                        &mut cell[part.clone()],
-                    );
-                    state.copy_from_slice(&hidden[part]);
+                    let hidden = &mut hidden[sequence * width..][..width];
+                    let cell = &mut cell[sequence * width..][..width];
+                    self.advance(cpu.isa(), &input_gates[row * gate_count..], gates, hidden, cell);
+                    state.copy_from_slice(hidden);
                 }
             }
             Ok(())
@@ -100,37 +120,62 @@ impl Launch for Steps {
 }
 
 impl Steps {
-    /// Updates one sequence's states from the input's share of the gates and the state's own, which it uses up.
-    fn advance(&self, isa: Isa, x: &[f32], own: &mut [f32], hidden: &mut [f32], cell: &mut [f32]) {
-        let width = hidden.len();
-        let add_and_apply = |function, gates: &mut [f32], x: &[f32]| {
-            gates.iter_mut().zip(x).for_each(|(gate, x)| *gate += x);
-            ukernel::map(isa, function, None, None, gates);
-        };
-        if let Cell::Simple(_) = self.op.cell {
-            add_and_apply(self.activation, own, x);
-            return hidden.copy_from_slice(own);
-        }
-        let (pair, rest) = own.split_at_mut(2 * width);
-        add_and_apply(Activation::Sigmoid, pair, x);
-        let ((first, second), (candidate, output)) = (pair.split_at(width), rest.split_at_mut(width));
-        if self.op.cell == Cell::Gru {
-            candidate.iter_mut().zip(first).for_each(|(candidate, reset)| *candidate *= reset);
-        }
-        add_and_apply(self.activation, candidate, &x[2 * width..]);
-        if self.op.cell == Cell::Gru {
-            for ((hidden, candidate), update) in hidden.iter_mut().zip(&*candidate).zip(second) {
-                *hidden = candidate + update * (*hidden - candidate);
+    /// Updates the states of one sequence.
+    ///
+    /// `x` is the input's share of the gates. `gates` is the hidden state's share, and is used up.
+    fn advance(&self, isa: Isa, x: &[f32], gates: &mut [f32], hidden: &mut [f32], cell: &mut [f32]) {
+        match self.op.cell {
+            Cell::Simple(_) => {
+                add_and_apply(isa, self.activation, x, gates);
+                hidden.copy_from_slice(gates);
             }
-            return;
+            Cell::Gru => self.advance_gru(isa, x, gates, hidden),
+            Cell::Lstm => self.advance_lstm(isa, x, gates, hidden, cell),
         }
+    }
+
+    /// The gates of a GRU are, in order: reset, update and candidate.
+    fn advance_gru(&self, isa: Isa, x: &[f32], gates: &mut [f32], hidden: &mut [f32]) {
+        let width = hidden.len();
+        let (reset_and_update, candidate) = gates.split_at_mut(2 * width);
+        add_and_apply(isa, Activation::Sigmoid, x, reset_and_update);
+        let (reset, update) = reset_and_update.split_at(width);
+        multiply_by(reset, candidate);
+        add_and_apply(isa, self.activation, &x[2 * width..], candidate);
+        for ((hidden, candidate), update) in hidden.iter_mut().zip(&*candidate).zip(update) {
+            *hidden = candidate + update * (*hidden - candidate);
+        }
+    }
+
+    /// The gates of an LSTM are, in order: input, forget, candidate and output.
+    fn advance_lstm(&self, isa: Isa, x: &[f32], gates: &mut [f32], hidden: &mut [f32], cell: &mut [f32]) {
+        let width = hidden.len();
+        let (input_and_forget, rest) = gates.split_at_mut(2 * width);
+        let (candidate, output) = rest.split_at_mut(width);
+        add_and_apply(isa, Activation::Sigmoid, x, input_and_forget);
+        add_and_apply(isa, self.activation, &x[2 * width..], candidate);
+        add_and_apply(isa, Activation::Sigmoid, &x[3 * width..], output);
+        let (input, forget) = input_and_forget.split_at(width);
         for ((cell, candidate), (input, forget)) in
-            cell.iter_mut().zip(&*candidate).zip(first.iter().zip(second))
+            cell.iter_mut().zip(&*candidate).zip(input.iter().zip(forget))
         {
             *cell = forget * *cell + input * candidate;
         }
-        add_and_apply(Activation::Sigmoid, output, &x[3 * width..]);
         ukernel::map(isa, Activation::Tanh, None, Some(cell), hidden);
-        hidden.iter_mut().zip(&*output).for_each(|(hidden, output)| *hidden *= output);
+        multiply_by(output, hidden);
+    }
+}
+
+/// Replaces each gate by `function(gate + x)`.
+fn add_and_apply(isa: Isa, function: Activation, x: &[f32], gates: &mut [f32]) {
+    for (gate, x) in gates.iter_mut().zip(x) {
+        *gate += x;
+    }
+    ukernel::map(isa, function, None, None, gates);
+}
+
+fn multiply_by(factors: &[f32], values: &mut [f32]) {
+    for (value, factor) in values.iter_mut().zip(factors) {
+        *value *= factor;
     }
 }

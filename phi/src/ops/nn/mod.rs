@@ -18,11 +18,11 @@ pub use conv::{Conv2d, Conv2dTranspose};
 pub use deformable::DeformedPatches;
 pub use embedding::Embedding;
 pub use grid_sample::GridSample;
+pub(crate) use interpolate::Sample;
 pub use interpolate::{Interpolate, Sampling};
 pub use matmul::MatMul;
 pub(crate) use matmul::Products;
 pub use normalize::{BatchNorm, LayerNorm, Softmax};
-#[cfg(feature = "cuda")]
 pub(crate) use pool::Regions;
 pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
 pub use quantize::{Dequantize, Quantize};

@@ -85,7 +85,7 @@ proptest! {
 fn large_attention_divides() -> TestCaseResult {
     for dims in [[1, 3, 200, 32], [3, 12, 70, 16], [70, 3, 40, 15]] {
         for tokens_first in [false, true] {
-            joined(dims, tokens_first, Some([true, false, true])).divides_between(2)?;
+            joined(dims, tokens_first, Some([true, false, true])).divides_between(16)?;
         }
     }
     Ok(())

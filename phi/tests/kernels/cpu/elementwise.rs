@@ -87,5 +87,8 @@ fn large_tensors_divide() -> TestCaseResult {
         Case::new(Binary::Subtract, [noise(&dims, 1.0), broadcast_operand(&dims, kept, 1.0)])
             .divides_between(16)?;
     }
-    Ok(())
+    // There are fewer rows than threads.
+    let rows = Case::new(Binary::Multiply, [noise(&[3, 50_001], 1.0), noise(&[3, 1], 1.0)]);
+    rows.agrees_exactly()?;
+    rows.divides_between(16)
 }

@@ -48,13 +48,12 @@ proptest! {
     fn pooling(
         image in [1..3_usize, 4..21, 4..21, 1..40],
         region in region(),
-        pooling in select(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]),
+        pooling in select(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding, Pooling::Sum]),
     ) {
         let case = pool(pooling, region, image);
-        if pooling == Pooling::Max {
-            case.agrees_exactly()?;
-        } else {
-            case.agrees_within(SUM)?;
+        match pooling {
+            Pooling::Max => case.agrees_exactly()?,
+            _ => case.agrees_within(SUM)?,
         }
     }
 
@@ -101,6 +100,7 @@ fn large_images_divide() -> TestCaseResult {
     let sliding = PoolRegion::Sliding { size: [3; 2], window: same_padding(2), ceil: false };
     pool(Pooling::Max, sliding, image).divides_between(16)?;
     pool(Pooling::Average, PoolRegion::Adaptive([1, 1]), image).divides_between(16)?;
+    pool(Pooling::Average, sliding, [2, 2, 401, 300]).divides_between(16)?;
     for &sampling in SAMPLINGS {
         resize(sampling, false, [2.5, 2.0], [3, 31, 23, 20]).divides_between(16)?;
     }
