@@ -7,164 +7,205 @@
 use std::ops::Range;
 
 use crate::simd::{CACHE_LINE, Lanes, Routine, Vector};
-use crate::{EpilogueArgs, Packed};
+use crate::{EpilogueArgs, Image, Packed};
 
-/// Output pixels per tile: enough sums in flight to hide the latency of a multiply-add.
+/// The most output pixels in a tile: enough sums in flight to hide the latency of a multiply-add.
 const RUN: usize = 8;
-/// Output lines that go through each tile's channels together, while their input is in the first-level cache.
+/// The output rows that go through each tile's channels together, while their input is in the first-level cache.
 const BAND: usize = 4;
-
-/// A dense image, channels last.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Image<'a> {
-    pub data: &'a [f32],
-    pub height: usize,
-    pub width: usize,
-    pub channels: usize,
-}
 
 /// How a filter moves over an image. Each pair is vertical, horizontal.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct Window {
+    /// The number of taps.
     pub size: [usize; 2],
+    /// The distance between windows.
     pub stride: [usize; 2],
+    /// The distance between taps.
     pub dilation: [usize; 2],
-    /// Before the first row and column.
+    /// The zeros before the first row and column.
     pub padding: [usize; 2],
 }
 
-/// Computes the output lines `lines`, which `out` and the tail's residual hold exactly.
+/// Computes some image rows of the result, which `out` and the epilogue's residual hold exactly.
 pub fn depthwise(
     image: Image,
     window: &Window,
     weights: Packed,
-    tail: &EpilogueArgs,
-    lines: Range<usize>,
+    epilogue: &EpilogueArgs,
+    rows: Range<usize>,
     out: &mut [f32],
 ) {
     let packing = weights.packing;
     assert_eq!(packing.size(), [window.size[0] * window.size[1], image.channels]);
     assert_eq!(packing.panel_width, packing.isa.lanes());
-    assert_eq!(image.data.len(), image.height * image.width * image.channels);
-    let out_width = out.len() / (lines.len() * image.channels);
-    tail.assert_fits([lines.len() * out_width, image.channels]);
-    let job =
-        Depthwise { image, window, weights: weights.data, tail, lines, out: out.as_mut_ptr(), out_width };
+    image.assert_complete();
+    let out_width = out.len() / (rows.len() * image.channels);
+    epilogue.assert_fits(rows.len() * out_width, image.channels);
+    let routine =
+        Depthwise { image, window, weights: weights.data, epilogue, rows, out: out.as_mut_ptr(), out_width };
     // SAFETY: the sizes agree, and every coordinate is tested against the image.
-    unsafe { packing.isa.enter(&job) }
+    unsafe { packing.isa.enter(&routine) }
 }
 
+/// The checked arguments of [`depthwise`].
 struct Depthwise<'a> {
     image: Image<'a>,
     window: &'a Window,
     weights: &'a [f32],
-    tail: &'a EpilogueArgs<'a>,
-    lines: Range<usize>,
+    epilogue: &'a EpilogueArgs<'a>,
+    rows: Range<usize>,
     out: *mut f32,
     out_width: usize,
 }
 
-/// An output line.
+/// An image row of the result, and how its windows meet the image vertically.
 #[derive(Clone, Copy, Default)]
-struct Line {
-    /// The filter rows that meet the image, and the image line under the first of them.
-    first_row: usize,
-    rows: usize,
-    first_line: usize,
-    /// The index of its first pixel in the output.
-    pixel: usize,
-}
-
-/// The tiles at one place in the lines of a band.
-struct Site<'a> {
-    job: &'a Depthwise<'a>,
-    lines: &'a [Line],
-    channels: Range<usize>,
-    /// The first output pixel's place in its line, and how many pixels there are.
-    x: usize,
-    count: usize,
+struct OutputRow {
+    /// The first filter row that meets the image.
+    first_filter_row: usize,
+    /// The number of filter rows that meet the image.
+    filter_rows: usize,
+    /// The image row under the first of them.
+    first_image_row: usize,
+    /// The index of the row's first pixel in the output.
+    first_pixel: usize,
 }
 
 impl Routine for Depthwise<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let (width, channels) = (self.out_width, self.image.channels);
-        let count = if width.div_ceil(RUN - 1) == width.div_ceil(RUN) { RUN - 1 } else { RUN }.min(width);
-        for first in (0..self.lines.len()).step_by(BAND) {
-            let mut band = [Line::default(); BAND];
-            let band = &mut band[..BAND.min(self.lines.len() - first)];
-            (first..).zip(&mut *band).for_each(|(index, line)| *line = self.line(index));
-            // The last tile overlaps the one before, so that it is whole.
-            for x in (0..width).step_by(count).map(|x| x.min(width - count)) {
-                // SAFETY: the pixels exist.
-                unsafe { Site { job: self, lines: band, channels: 0..channels, x, count }.run::<V>() }
+        let width = self.out_width;
+        let channels = self.image.channels;
+        // Shorter tiles repeat fewer pixels, so they are used unless it takes more of them.
+        let preferred_count = if width.div_ceil(RUN - 1) == width.div_ceil(RUN) { RUN - 1 } else { RUN };
+        let count = preferred_count.min(width);
+        for first in (0..self.rows.len()).step_by(BAND) {
+            let mut band = [OutputRow::default(); BAND];
+            let band = &mut band[..BAND.min(self.rows.len() - first)];
+            for (i, row) in band.iter_mut().enumerate() {
+                *row = self.output_row(first + i);
             }
-            let (start, len) = (first * width * channels, band.len() * width * channels);
-            // SAFETY: these are the lines just stored.
-            unsafe { self.tail.after_store::<V>(self.out.add(start), [1, len], 0) }
+            for x in (0..width).step_by(count) {
+                // The last tile overlaps the one before, so that it is whole.
+                let x = x.min(width - count);
+                let block = Block { arguments: self, rows: band, channels: 0..channels, x, count };
+                // SAFETY: the pixels exist.
+                unsafe { block.compute::<V>() }
+            }
+            let stored = self.out.wrapping_add(first * width * channels);
+            // SAFETY: these are the rows that were just stored.
+            unsafe { self.epilogue.after_store::<V>(stored, 1, band.len() * width * channels, 0) }
         }
     }
 }
 
 impl Depthwise<'_> {
-    fn line(&self, index: usize) -> Line {
-        let Window { size, stride, dilation, padding } = self.window;
-        let top = (self.lines.start + index) * stride[0];
-        let rows_above = |limit: usize| limit.saturating_sub(top).div_ceil(dilation[0]).min(size[0]);
-        let first_row = rows_above(padding[0]);
-        Line {
-            first_row,
-            rows: rows_above(padding[0] + self.image.height) - first_row,
-            first_line: (top + first_row * dilation[0]).wrapping_sub(padding[0]),
-            pixel: index * self.out_width,
+    /// Describes a row by its index in the output.
+    fn output_row(&self, index: usize) -> OutputRow {
+        let Window { size: [taps, _], stride: [stride, _], dilation: [dilation, _], padding: [padding, _] } =
+            *self.window;
+        // `top` and `limit` are rows of the padded image.
+        let top = (self.rows.start + index) * stride;
+        let filter_rows_above = |limit: usize| limit.saturating_sub(top).div_ceil(dilation).min(taps);
+        let first_filter_row = filter_rows_above(padding);
+        OutputRow {
+            first_filter_row,
+            filter_rows: filter_rows_above(padding + self.image.height) - first_filter_row,
+            first_image_row: (top + first_filter_row * dilation).wrapping_sub(padding),
+            first_pixel: index * self.out_width,
         }
     }
 }
 
-impl Site<'_> {
-    /// Calls the instances that fit.
+/// The tiles that have the same columns in all rows of a band.
+struct Block<'a> {
+    arguments: &'a Depthwise<'a>,
+    rows: &'a [OutputRow],
+    channels: Range<usize>,
+    /// The column of the first output pixel.
+    x: usize,
+    /// The number of output pixels in a tile.
+    count: usize,
+}
+
+impl Block<'_> {
+    /// Computes whole vectors of channels by an unchecked instance if one fits, and the rest by a checked one.
+    ///
+    /// # Safety
+    /// The block's pixels must exist in the output.
     #[inline(always)]
-    unsafe fn run<V: Vector>(mut self) {
-        let Depthwise { image, window, .. } = self.job;
-        let (taps, stride, padding) = (window.size[1], window.stride[1], window.padding[1]);
+    unsafe fn compute<V: Vector>(mut self) {
+        let Depthwise { image, window, .. } = self.arguments;
+        let Window { size: [_, taps], stride: [_, stride], dilation: [_, dilation], padding: [_, padding] } =
+            **window;
+        // Of the columns that a tile reads, this many lie left of the image, and this many right of it.
         let before = padding.saturating_sub(self.x * stride);
         let after = ((self.x + self.count - 1) * stride + taps).saturating_sub(padding + image.width);
-        let whole = image.channels - image.channels % V::LANES;
+        let whole_vectors_end = image.channels - image.channels % V::LANES;
+        // Each entry is `taps, stride:` and then the pairs of `(before, after)` that have an unchecked instance.
         macro_rules! instances {
             ($($taps:literal, $stride:literal: $(($before:literal, $after:literal))*;)*) => {
-                // SAFETY: an instance is chosen by how its columns meet the image.
-                unsafe {
-                    self.channels = 0..whole;
-                    match (window.dilation[1], taps, stride, before, after) {
-                        $($((1, $taps, $stride, $before, $after) if self.count >= RUN - 1 => match self.count {
-                            RUN => V::enter(&Tiles::<RUN, $taps, $stride, false, $before, $after>(&self)),
-                            _ => V::enter(&Tiles::<{ RUN - 1 }, $taps, $stride, false, $before, $after>(&self)),
-                        },)*)*
-                        _ => self.channels.end = 0,
-                    }
-                    self.channels = self.channels.end..image.channels;
-                    match (window.dilation[1], taps, stride) {
-                        _ if self.channels.is_empty() => {}
-                        $((1, $taps, $stride) => V::enter(&Tiles::<RUN, $taps, $stride, true, 0, 0>(&self)),)*
-                        _ => V::enter(&Tiles::<RUN, 0, 0, true, 0, 0>(&self)),
-                    }
+                self.channels = 0..whole_vectors_end;
+                match (dilation, taps, stride, before, after) {
+                    $($((1, $taps, $stride, $before, $after) if self.count >= RUN - 1 => match self.count {
+                        RUN => V::enter(&Tiles::<RUN, $taps, $stride, false, $before, $after>(&self)),
+                        _ => V::enter(&Tiles::<{ RUN - 1 }, $taps, $stride, false, $before, $after>(&self)),
+                    },)*)*
+                    _ => self.channels.end = 0,
+                }
+                self.channels = self.channels.end..image.channels;
+                match (dilation, taps, stride) {
+                    _ if self.channels.is_empty() => {}
+                    $((1, $taps, $stride) => V::enter(&Tiles::<RUN, $taps, $stride, true, 0, 0>(&self)),)*
+                    _ => V::enter(&Tiles::<RUN, 0, 0, true, 0, 0>(&self)),
                 }
             };
         }
-        instances! {
-            3, 1: (0, 0) (1, 0) (0, 1) (1, 1);
-            3, 2: (0, 0) (1, 0) (0, 1);
-            5, 1: (0, 0) (2, 0) (0, 2) (2, 2);
-            5, 2: (0, 0) (2, 0) (0, 1) (2, 1);
+        // SAFETY: an instance is chosen by how its columns meet the image.
+        unsafe {
+            instances! {
+                3, 1: (0, 0) (1, 0) (0, 1) (1, 1);
+                3, 2: (0, 0) (1, 0) (0, 1);
+                5, 1: (0, 0) (2, 0) (0, 2) (2, 2);
+                5, 2: (0, 0) (2, 0) (0, 1) (2, 1);
+            }
         }
     }
 }
 
-/// The instance for `COUNT` pixels, of a filter `TAPS` wide at horizontal stride `STRIDE`. Zero taps means any
-/// filter. Unless it is `CHECKED`, its vectors are whole and just the first `BEFORE` and the last `AFTER` of the
-/// columns that it reads are padding.
+/// One vector of channels in the part of an image row that a tile reads.
+#[derive(Clone, Copy)]
+struct InputRow<V: Vector> {
+    /// The address of the pixel under the tile's first tap, which may lie in the padding.
+    start: *const f32,
+    /// That pixel's column. Left of the image it has wrapped around, so that one comparison tests both borders.
+    left: usize,
+    width: usize,
+    channels: usize,
+    lanes: Lanes<V>,
+}
+
+impl<V: Vector> InputRow<V> {
+    /// Loads the pixel that lies `offset` columns right of the first. If `CHECKED`, the padding reads as zero.
+    ///
+    /// # Safety
+    /// The row must exist. Unless it is `CHECKED`, so must the pixel.
+    #[inline(always)]
+    unsafe fn pixel<const CHECKED: bool>(self, offset: usize) -> V {
+        if CHECKED && self.left.wrapping_add(offset) >= self.width {
+            return V::splat(0.0);
+        }
+        // SAFETY: the pixel was tested, or the caller vouches for it.
+        unsafe { self.lanes.load(self.start.wrapping_add(offset * self.channels)) }
+    }
+}
+
+/// The instance that computes a block with tiles of `COUNT` pixels.
+///
+/// The filter is `TAPS` wide and has the horizontal stride `STRIDE`. Zero taps means any filter. Unless the instance
+/// is `CHECKED`, its vectors are whole, and just the first `BEFORE` and the last `AFTER` of the columns that it
+/// reads are padding.
 struct Tiles<
     'a,
     const COUNT: usize,
@@ -173,7 +214,7 @@ struct Tiles<
     const CHECKED: bool,
     const BEFORE: usize,
     const AFTER: usize,
->(&'a Site<'a>);
+>(&'a Block<'a>);
 
 impl<
     const COUNT: usize,
@@ -186,83 +227,57 @@ impl<
 {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let Site { job, lines, x, count, .. } = *self.0;
-        let Depthwise { image, window: &window, weights, tail: &tail, out, .. } = *job;
-        let (channels, taps) = (image.channels, if TAPS == 0 { window.size[1] } else { TAPS });
-        let (line_len, count) = (image.width * channels, if CHECKED { count } else { COUNT });
-        // The image column under the first tap. Left of the image it has wrapped around, so that one
-        // comparison tests both borders.
+        let Self(block) = *self;
+        // These are local copies, which the compiler knows that no store can change.
+        let Block { arguments, rows, x, count, .. } = *block;
+        let Depthwise { image, window: &window, weights, epilogue: &epilogue, out, .. } = *arguments;
+        let Image { width, channels, .. } = image;
+        let taps = if TAPS == 0 { window.size[1] } else { TAPS };
+        let count = if CHECKED { count } else { COUNT };
+        let row_len = width * channels;
         let left = (x * window.stride[1]).wrapping_sub(window.padding[1]);
-        let corner = image.data.as_ptr().wrapping_add(left.wrapping_mul(channels));
+        let top_left = image.data.as_ptr().wrapping_add(left.wrapping_mul(channels));
 
-        // A cache line is used up before the next output line, which may evict it.
-        for first in self.0.channels.clone().step_by(CACHE_LINE) {
-            for line in lines {
-                let mut channel = first;
-                while channel < self.0.channels.end.min(first + CACHE_LINE) {
+        // A cache line of channels is used up before the next output row, which may evict it.
+        for first_channel in block.channels.clone().step_by(CACHE_LINE) {
+            for row in rows {
+                let mut channel = first_channel;
+                while channel < block.channels.end.min(first_channel + CACHE_LINE) {
                     let lanes =
                         if CHECKED { Lanes::<V>::First(V::mask(channels - channel)) } else { Lanes::All };
                     let panel = weights.as_ptr().wrapping_add(channel * window.size[0] * taps);
-                    // SAFETY: `CHECKED` tiles test what the caller could not promise.
+                    // SAFETY: only filter rows that meet the image are used, and `lanes` are inside a pixel.
+                    // `CHECKED` tiles test the columns, for which the caller otherwise vouches.
                     unsafe {
-                        let bias = match tail.bias {
+                        let bias = match epilogue.bias {
                             Some(bias) => lanes.load(bias.as_ptr().add(channel)),
                             None => V::splat(0.0),
                         };
                         let mut sums = [[bias]; COUNT];
-                        let mut pixels =
-                            corner.wrapping_add(line.first_line.wrapping_mul(line_len)).wrapping_add(channel);
-                        let mut filter_row = panel.add(line.first_row * taps * V::LANES);
-                        macro_rules! pixel {
-                            ($offset:expr) => {
-                                match CHECKED && left.wrapping_add($offset) >= image.width {
-                                    true => V::splat(0.0),
-                                    false => lanes.load(pixels.wrapping_add($offset * channels)),
-                                }
-                            };
-                        }
-                        for _ in 0..line.rows {
-                            for tap in 0..if TAPS == 0 { taps } else { 0 } {
-                                let weight = V::load(filter_row.add(tap * V::LANES));
-                                for i in 0..COUNT {
-                                    let pixel = pixel!(i * window.stride[1] + tap * window.dilation[1]);
-                                    sums[i][0] = pixel.mul_add(weight, sums[i][0]);
-                                }
+                        let row_offset = row.first_image_row.wrapping_mul(row_len);
+                        let start = top_left.wrapping_add(row_offset).wrapping_add(channel);
+                        let mut input = InputRow { start, left, width, channels, lanes };
+                        let mut filter_row = panel.add(row.first_filter_row * taps * V::LANES);
+                        for _ in 0..row.filter_rows {
+                            if TAPS == 0 {
+                                Self::add_any_filter_row(&mut sums, input, filter_row, window);
+                            } else {
+                                Self::add_filter_row(&mut sums, input, filter_row);
                             }
-                            let mut weight = [V::splat(0.0); TAPS];
-                            for tap in 0..TAPS {
-                                weight[tap] = V::load(filter_row.add(tap * V::LANES));
-                            }
-                            // Each pixel is loaded once and feeds every output that it belongs to. The
-                            // columns are spelt out because the compiler would not unroll so long a loop.
-                            macro_rules! columns {
-                            ($($offset:literal)*) => {$(
-                                if (BEFORE..(COUNT - 1) * STRIDE + TAPS - AFTER).contains(&$offset) {
-                                    let pixel = pixel!($offset);
-                                    for i in 0..COUNT {
-                                        let tap = usize::wrapping_sub($offset, i * STRIDE);
-                                        if tap < TAPS {
-                                            sums[i][0] = pixel.mul_add(weight[tap], sums[i][0]);
-                                        }
-                                    }
-                                }
-                            )*};
-                        }
-                            columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
-                            pixels = pixels.wrapping_add(window.dilation[0].wrapping_mul(line_len));
+                            input.start = input.start.wrapping_add(window.dilation[0].wrapping_mul(row_len));
                             filter_row = filter_row.add(taps * V::LANES);
                         }
 
-                        if let Some(residual) = tail.residual {
+                        if let Some(residual) = epilogue.residual {
                             for i in 0..COUNT {
                                 if i < count {
-                                    let at = (line.pixel + x + i) * residual.stride + channel;
+                                    let at = (row.first_pixel + x + i) * residual.stride + channel;
                                     sums[i][0] = sums[i][0] + lanes.load(residual.data.as_ptr().add(at));
                                 }
                             }
                         }
-                        let out = out.add((line.pixel + x) * channels + channel);
-                        tail.store(
+                        let out = out.add((row.first_pixel + x) * channels + channel);
+                        epilogue.store(
                             &sums,
                             #[inline(always)]
                             |i, _, value| {
@@ -273,6 +288,75 @@ impl<
                         );
                     }
                     channel += V::LANES;
+                }
+            }
+        }
+    }
+}
+
+impl<
+    const COUNT: usize,
+    const TAPS: usize,
+    const STRIDE: usize,
+    const CHECKED: bool,
+    const BEFORE: usize,
+    const AFTER: usize,
+> Tiles<'_, COUNT, TAPS, STRIDE, CHECKED, BEFORE, AFTER>
+{
+    /// Adds one row of the instance's own filter. Each pixel is loaded once, and feeds every sum that it belongs to.
+    ///
+    /// # Safety
+    /// `filter_row` must have a vector for each tap, and `input` must meet the borders as the instance says.
+    #[inline(always)]
+    unsafe fn add_filter_row<V: Vector>(
+        sums: &mut [[V; 1]; COUNT],
+        input: InputRow<V>,
+        filter_row: *const f32,
+    ) {
+        let mut weights = [V::splat(0.0); TAPS];
+        // The columns are spelt out because the compiler would not unroll so long a loop.
+        macro_rules! add_columns {
+            ($($offset:literal)*) => {$(
+                if (BEFORE..(COUNT - 1) * STRIDE + TAPS - AFTER).contains(&$offset) {
+                    let pixel = input.pixel::<CHECKED>($offset);
+                    for i in 0..COUNT {
+                        let tap = usize::wrapping_sub($offset, i * STRIDE);
+                        if tap < TAPS {
+                            sums[i][0] = pixel.mul_add(weights[tap], sums[i][0]);
+                        }
+                    }
+                }
+            )*};
+        }
+        // SAFETY: the caller vouches for the weights, and for the columns between `BEFORE` and `AFTER`.
+        unsafe {
+            for tap in 0..TAPS {
+                weights[tap] = V::load(filter_row.add(tap * V::LANES));
+            }
+            // The widest instance has eight windows of five taps at stride two.
+            add_columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+        }
+    }
+
+    /// Adds one row of a filter of any width, stride and dilation.
+    ///
+    /// # Safety
+    /// `filter_row` must have a vector for each tap, and the image row of `input` must exist.
+    #[inline(always)]
+    unsafe fn add_any_filter_row<V: Vector>(
+        sums: &mut [[V; 1]; COUNT],
+        input: InputRow<V>,
+        filter_row: *const f32,
+        window: Window,
+    ) {
+        let Window { size: [_, taps], stride: [_, stride], dilation: [_, dilation], .. } = window;
+        for tap in 0..taps {
+            // SAFETY: the caller vouches for the weights and the row, and each column is tested.
+            unsafe {
+                let weight = V::load(filter_row.add(tap * V::LANES));
+                for i in 0..COUNT {
+                    let pixel = input.pixel::<true>(i * stride + tap * dilation);
+                    sums[i][0] = pixel.mul_add(weight, sums[i][0]);
                 }
             }
         }

@@ -6,24 +6,25 @@ use crate::map::{Map, NO_AFFINE};
 use crate::simd::Vector;
 use crate::{Activation, Matrix, math};
 
-/// `scale * activation(sum + bias + residual) + shift`. It is data, branched on once per tile, so that
-/// it does not multiply the number of tile instances.
+/// The arguments of `scale * activation(sum + bias + residual) + shift`.
+///
+/// They are data that is branched on once per tile, so that they do not multiply the number of tile instances.
 #[derive(Clone, Copy, Default)]
 pub struct EpilogueArgs<'a> {
-    /// One value per column.
+    /// The bias, with one value per column.
     pub bias: Option<&'a [f32]>,
-    /// As large as the result.
+    /// The residual, which is as large as the result.
     pub residual: Option<Matrix<'a>>,
-    #[allow(missing_docs)]
+    /// The function that follows both additions.
     pub activation: Activation,
-    /// `[scale, shift]`.
+    /// The last step, as `[scale, shift]`.
     pub affine: Option<[f32; 2]>,
-    /// What the caller will read next. A product fetches it while it waits for nothing else.
+    /// What the caller will read next. A product prefetches it instead of its own operands.
     pub upcoming: &'a [f32],
 }
 
 impl EpilogueArgs<'_> {
-    /// The tail of a block of the result.
+    /// The arguments for a block of the result.
     pub fn block(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
         Self {
             bias: self.bias.map(|bias| &bias[columns.clone()]),
@@ -32,24 +33,30 @@ impl EpilogueArgs<'_> {
         }
     }
 
-    pub(crate) fn assert_fits(&self, size: [usize; 2]) {
-        assert!(self.bias.is_none_or(|bias| bias.len() == size[1]));
-        assert!(self.residual.is_none_or(|residual| [residual.rows, residual.columns] == size));
+    /// Checks that the bias and the residual fit a result of this size.
+    pub(crate) fn assert_fits(&self, rows: usize, columns: usize) {
+        assert!(self.bias.is_none_or(|bias| bias.len() == columns));
+        assert!(self.residual.is_none_or(|residual| residual.rows == rows && residual.columns == columns));
     }
 
-    /// Only short activations are worth a copy for every register of every tile.
+    /// Whether [`Self::store`] applies the activation and the affine step.
+    ///
+    /// Only short formulas are worth a copy for every register of every tile.
     #[inline(always)]
     fn fits_in_registers(&self) -> bool {
         matches!(
             (self.activation, self.affine),
             (Activation::Identity, _)
                 | (Activation::Clamp { .. } | Activation::HardSwish, None)
+                // An ordinary positive scale can go into the gate.
                 | (Activation::HardSwish, Some([1e-30..1e30, _]))
         )
     }
 
-    /// Has `store` write each register of a tile, by row and column. First it applies the activation and the
-    /// affine, unless they are left to [`Self::after_store`]. Storing at once frees registers for their constants.
+    /// Calls `store(row, column, value)` for each register of a tile.
+    ///
+    /// It applies the activation and the affine step, unless they are left to [`Self::after_store`]. Each register
+    /// is stored as soon as it is finished, which frees registers for their constants.
     #[inline(always)]
     pub(crate) fn store<V: Vector, const ROWS: usize, const WIDTH: usize>(
         &self,
@@ -79,23 +86,23 @@ impl EpilogueArgs<'_> {
         }
     }
 
-    /// Finishes a stored block, while it is still in the cache.
+    /// Applies to a stored block what [`Self::store`] left out, while the block is still in the cache.
     ///
     /// # Safety
-    /// The block must be valid for reading and writing.
+    /// `rows` runs of `columns` elements, `stride` apart, must be readable and writable at `block`.
     #[inline(always)]
     pub(crate) unsafe fn after_store<V: Vector>(
         &self,
         block: *mut f32,
-        [rows, columns]: [usize; 2],
+        rows: usize,
+        columns: usize,
         stride: usize,
     ) {
         if !self.fits_in_registers() {
             let Self { activation, affine, .. } = *self;
+            let in_place = Map { activation, affine, source: block, target: block, rows, columns, stride };
             // SAFETY: the caller vouches for the block.
-            unsafe {
-                V::enter(&Map { activation, affine, source: block, target: block, rows, columns, stride })
-            }
+            unsafe { V::enter(&in_place) }
         }
     }
 }

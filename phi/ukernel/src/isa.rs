@@ -6,10 +6,11 @@ use std::fmt;
 use crate::simd::{Avx2, Avx512};
 use crate::simd::{Portable, Routine, Vector};
 
-/// An instruction set that this processor has. Holding one is the proof.
+/// An instruction set that this processor has. It can only be made by detection, so holding one proves that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Kind);
 
+/// The instruction sets of this platform, in the order of [`Isa::NAMES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Portable,
@@ -24,27 +25,41 @@ enum Kind {
 #[cfg(feature = "wide-portable")]
 type WidePortable = crate::simd::Bundle<Portable, 4>;
 
+/// The constants of a [`Vector`] that decide how weights are packed.
+pub(crate) struct VectorShape {
+    pub lanes: usize,
+    /// The vectors across the fastest GEMM tile.
+    pub fastest_tile: usize,
+    /// The vectors across the widest GEMM tile.
+    pub widest_tile: usize,
+}
+
+impl VectorShape {
+    fn of<V: Vector>() -> Self {
+        Self { lanes: V::LANES, fastest_tile: V::PANEL_VECTORS, widest_tile: V::TILE_ROWS.len() }
+    }
+}
+
 impl Isa {
     /// The name of every instruction set on any platform, slowest first.
     pub const NAMES: [&str; 3] = ["portable", "avx2", "avx512"];
 
     /// The instruction sets of this processor, slowest first. Never empty.
     pub fn available() -> Vec<Self> {
-        let candidates = [
-            (Kind::Portable, true),
-            #[cfg(target_arch = "x86_64")]
-            (Kind::Avx2, Avx2::is_detected()),
-            #[cfg(target_arch = "x86_64")]
-            (Kind::Avx512, Avx512::is_detected()),
-        ];
-        candidates.into_iter().filter_map(|(kind, present)| present.then_some(Self(kind))).collect()
+        #[cfg(target_arch = "x86_64")]
+        if Avx512::is_detected() {
+            return vec![Self(Kind::Portable), Self(Kind::Avx2), Self(Kind::Avx512)];
+        } else if Avx2::is_detected() {
+            return vec![Self(Kind::Portable), Self(Kind::Avx2)];
+        }
+        vec![Self(Kind::Portable)]
     }
 
-    /// For tests: the lanes and tile shapes of AVX-512, made of portable vectors.
+    /// A stand-in for tests, which has the lanes and tile shapes of AVX-512 but is made of portable vectors.
     #[cfg(feature = "wide-portable")]
     pub const WIDE_PORTABLE: Self = Self(Kind::WidePortable);
 
-    /// One of [`Self::NAMES`].
+    /// Its name, which is one of [`Self::NAMES`].
     pub fn name(self) -> &'static str {
         #[cfg(feature = "wide-portable")]
         if self == Self::WIDE_PORTABLE {
@@ -55,26 +70,18 @@ impl Isa {
 
     /// How many `f32` a vector holds.
     pub fn lanes(self) -> usize {
-        self.geometry().0
+        self.shape().lanes
     }
 
-    /// The vectors across the fastest GEMM tile, and across the widest.
-    pub(crate) fn tile_vectors(self) -> [usize; 2] {
-        self.geometry().1
-    }
-
-    fn geometry(self) -> (usize, [usize; 2]) {
-        fn of<V: Vector>() -> (usize, [usize; 2]) {
-            (V::LANES, [V::PANEL, V::TILE_ROWS.len()])
-        }
+    pub(crate) fn shape(self) -> VectorShape {
         match self.0 {
-            Kind::Portable => of::<Portable>(),
+            Kind::Portable => VectorShape::of::<Portable>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => of::<Avx2>(),
+            Kind::Avx2 => VectorShape::of::<Avx2>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => of::<Avx512>(),
+            Kind::Avx512 => VectorShape::of::<Avx512>(),
             #[cfg(feature = "wide-portable")]
-            Kind::WidePortable => of::<WidePortable>(),
+            Kind::WidePortable => VectorShape::of::<WidePortable>(),
         }
     }
 

@@ -6,6 +6,10 @@
 //! Entry points take slices, check their bounds and never read past them. None is generic, so every
 //! instantiation is compiled here, where the optimiser is on in all profiles. Each result element is
 //! computed in one fixed order, however the caller divides the work.
+//!
+//! Most modules have the same two parts. A safe function checks its arguments and puts them in a struct, with raw
+//! pointers for whatever is written. The struct's unsafe `Routine::run` then does the arithmetic. The pointers are
+//! raw because a result may be written over an operand, which two references could not express.
 
 // Kernels index small arrays of registers with constant bounds; iterators would hide the tile's shape.
 #![allow(clippy::needless_range_loop)]
@@ -16,6 +20,7 @@ mod enlarge;
 mod epilogue;
 mod flush;
 mod gemm;
+mod image;
 mod isa;
 mod map;
 mod math;
@@ -30,11 +35,12 @@ mod transpose;
 pub mod winograd;
 
 pub use binary::{Arithmetic, Source, binary};
-pub use depthwise::{Image, Window, depthwise};
+pub use depthwise::{Window, depthwise};
 pub use enlarge::add_enlarged;
 pub use epilogue::EpilogueArgs;
 pub use flush::flush_negligible;
-pub use gemm::{Rows, gemm};
+pub use gemm::{Rows, gemm, gemm_accumulate};
+pub use image::Image;
 pub use isa::Isa;
 pub use map::{Activation, map};
 pub use matrix::{Matrix, MatrixMut};

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Isa;
+use crate::isa::VectorShape;
+use crate::{Isa, Matrix, MatrixMut, transpose};
 
 /// The layout of a `depth` x `columns` matrix as panels. A panel holds a few vectors' worth of columns,
 /// row after row, so that a kernel reads it as one stream. The last may be narrower, and is padded with
@@ -16,21 +17,26 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// Panels for [`crate::gemm`]: as few as the tiles allow, and of even width.
+    /// The layout for [`gemm`](crate::gemm()). It has as few panels as the tiles allow, and they are about equally wide.
     pub fn for_gemm(isa: Isa, depth: usize, columns: usize) -> Self {
         assert!(depth > 0 && columns > 0);
-        let vectors = columns.div_ceil(isa.lanes());
+        let VectorShape { lanes, fastest_tile, widest_tile } = isa.shape();
+        let vectors = columns.div_ceil(lanes);
         // A last panel of one vector is slow, so a wider tile is used where it avoids that.
-        let [fastest, widest] = isa.tile_vectors();
-        let panels =
-            vectors.div_ceil(if vectors % fastest == 1 && vectors % widest != 1 { widest } else { fastest });
-        Self { isa, depth, columns, panel_width: vectors.div_ceil(panels) * isa.lanes() }
+        let wider_is_better = vectors % fastest_tile == 1 && vectors % widest_tile != 1;
+        let panels = vectors.div_ceil(if wider_is_better { widest_tile } else { fastest_tile });
+        Self { isa, depth, columns, panel_width: vectors.div_ceil(panels) * lanes }
     }
 
-    /// Panels for [`crate::depthwise`], one vector wide.
+    /// The layout for [`depthwise`](crate::depthwise()), whose panels are one vector wide.
     pub fn for_depthwise(isa: Isa, taps: usize, channels: usize) -> Self {
         assert!(taps > 0 && channels > 0);
         Self { isa, depth: taps, columns: channels, panel_width: isa.lanes() }
+    }
+
+    /// The number of rows, which is the number of terms in each sum of a product.
+    pub fn depth(&self) -> usize {
+        self.depth
     }
 
     /// The number of rows and of columns.
@@ -54,11 +60,10 @@ impl Packing {
         self.isa
     }
 
-    /// The first column of each panel, and its packing as a matrix of its own.
-    pub fn panels(self) -> impl Iterator<Item = (usize, Self)> {
-        let panel =
-            move |first: usize| (first, Self { columns: self.panel_width.min(self.columns - first), ..self });
-        (0..self.columns).step_by(self.panel_width).map(panel)
+    /// The layout of the panel that starts at `first_column`, as a matrix of its own.
+    pub fn panel_at(self, first_column: usize) -> Self {
+        assert!(first_column < self.columns);
+        Self { columns: self.panel_width.min(self.columns - first_column), ..self }
     }
 
     /// The elements that the packed matrix takes.
@@ -68,23 +73,25 @@ impl Packing {
 
     /// Packs the matrix whose element `(k, n)` is `source[k * strides[0] + n * strides[1]]`.
     pub fn pack<'a>(&self, source: &[f32], strides: [usize; 2], storage: &'a mut [f32]) -> Packed<'a> {
+        let [row_stride, column_stride] = strides;
         let storage = &mut storage[..self.storage_len()];
         for (index, panel) in storage.chunks_mut(self.depth * self.panel_width).enumerate() {
-            let (first, width) = (index * self.panel_width, panel.len() / self.depth);
-            let used = width.min(self.columns - first);
-            let source = &source[first * strides[1]..];
+            let first_column = index * self.panel_width;
+            let width = panel.len() / self.depth;
+            let used = width.min(self.columns - first_column);
+            let source = &source[first_column * column_stride..];
             if used < width {
                 panel.fill(0.0);
             }
-            if strides[1] == 1 {
+            if column_stride == 1 {
                 for (k, row) in panel.chunks_exact_mut(width).enumerate() {
-                    row[..used].copy_from_slice(&source[k * strides[0]..][..used]);
+                    row[..used].copy_from_slice(&source[k * row_stride..][..used]);
                 }
             } else {
-                assert_eq!(strides[0], 1, "either rows or columns are contiguous");
-                let mut target = crate::MatrixMut::new(panel, width);
-                let columns = crate::Matrix::strided(source, used, self.depth, strides[1]);
-                crate::transpose(self.isa, columns, target.block(0..self.depth, 0..used));
+                assert_eq!(row_stride, 1, "either rows or columns are contiguous");
+                let mut target = MatrixMut::new(panel, width);
+                let columns = Matrix::strided(source, used, self.depth, column_stride);
+                transpose(self.isa, columns, target.block(0..self.depth, 0..used));
             }
         }
         self.view(storage)
@@ -106,11 +113,12 @@ pub struct Packed<'a> {
 }
 
 impl Packed<'_> {
-    /// The whole panels that hold `columns`.
+    /// Some of the columns, which must be whole panels.
     pub fn columns(self, columns: Range<usize>) -> Self {
-        let Packing { depth, panel_width, columns: all, .. } = self.packing;
-        assert!(columns.start.is_multiple_of(panel_width) && columns.start < columns.end);
-        assert!(columns.end == all || (columns.end < all && columns.end.is_multiple_of(panel_width)));
+        let Packing { depth, panel_width, columns: total, .. } = self.packing;
+        assert!(columns.start < columns.end && columns.end <= total);
+        assert!(columns.start.is_multiple_of(panel_width));
+        assert!(columns.end == total || columns.end.is_multiple_of(panel_width));
         let packing = Packing { columns: columns.len(), ..self.packing };
         Self { packing, data: &self.data[columns.start * depth..][..packing.storage_len()], ..self }
     }

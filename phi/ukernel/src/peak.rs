@@ -6,27 +6,34 @@ use std::time::Instant;
 use crate::Isa;
 use crate::simd::{Routine, Vector};
 
-/// Enough independent sums to hide the latency of a multiply-add.
+/// The number of independent sums: enough to hide the latency of a multiply-add.
 const SUMS: usize = 12;
+/// The multiply-adds of each sum in one run.
 const STEPS: usize = 100_000;
+/// The number of runs, of which the fastest counts.
+const RUNS: usize = 40;
 
-/// Floating-point operations a second: the best of a few short runs that touch no memory.
+/// Measures floating-point operations a second, in a few short runs that touch no memory.
 pub fn peak_flops(isa: Isa) -> f64 {
-    let rate = |_| {
+    let operations = (2 * SUMS * STEPS * isa.lanes()) as f64;
+    let mut best = 0.0_f64;
+    for _ in 0..RUNS {
         let start = Instant::now();
         // SAFETY: the routine has no addresses.
-        unsafe { isa.enter(&Spin) };
-        (2 * SUMS * STEPS * isa.lanes()) as f64 / start.elapsed().as_secs_f64()
-    };
-    (0..40).map(rate).fold(0.0, f64::max)
+        unsafe { isa.enter(&MultiplyAdds) };
+        best = best.max(operations / start.elapsed().as_secs_f64());
+    }
+    best
 }
 
-struct Spin;
+/// A loop of multiply-adds that the compiler cannot remove.
+struct MultiplyAdds;
 
-impl Routine for Spin {
+impl Routine for MultiplyAdds {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let (half, mut sums) = (V::splat(black_box(0.5)), [V::splat(0.0); SUMS]);
+        let half = V::splat(black_box(0.5));
+        let mut sums = [V::splat(0.0); SUMS];
         for sum in &mut sums {
             *sum = V::splat(black_box(1.0));
         }

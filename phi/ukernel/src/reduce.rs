@@ -3,11 +3,15 @@
 use crate::simd::{Bundle, Routine, Vector, for_each_vector};
 use crate::{Isa, Matrix};
 
+/// The rows in one walk across the columns. So few stay in the cache, and short sums lose less precision.
+const BAND: usize = 32;
+
 /// How rows are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Fold {
+    /// They are added.
     Sum,
+    /// The largest element of each column is kept.
     Max,
 }
 
@@ -18,6 +22,7 @@ pub fn fold_rows(isa: Isa, fold: Fold, rows: Matrix, out: &mut [f32]) {
     unsafe { isa.enter(&FoldRows { fold, rows, out: out.as_mut_ptr() }) }
 }
 
+/// The checked arguments of [`fold_rows`].
 struct FoldRows<'a> {
     fold: Fold,
     rows: Matrix<'a>,
@@ -27,24 +32,27 @@ struct FoldRows<'a> {
 impl Routine for FoldRows<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        /// Rows per walk across the columns: they stay cached, and short sums lose less precision.
-        const BAND: usize = 32;
         let Self { rows: Matrix { data, rows, columns, stride }, out, fold } = *self;
         let bundled = columns - columns % Bundle::<V, 4>::LANES;
+        // Folds each band of rows: in bundles as far as those go, and then in single vectors.
         macro_rules! each {
             ($a:ident, $b:ident => $result:expr) => {
                 for first in (0..rows).step_by(BAND) {
-                    each!(Bundle<V, 4>, first, 0, bundled, $a, $b => $result);
-                    each!(V, first, bundled, columns - bundled, $a, $b => $result);
+                    fold_band!(Bundle<V, 4>, first, 0, bundled, $a, $b => $result);
+                    fold_band!(V, first, bundled, columns - bundled, $a, $b => $result);
                 }
             };
+        }
+        // Folds `$len` columns from `$start` on, of the band that starts at row `$first`.
+        macro_rules! fold_band {
             ($vector:ty, $first:expr, $start:expr, $len:expr, $a:ident, $b:ident => $result:expr) => {
                 for_each_vector::<$vector>(
                     $len,
                     #[inline(always)]
                     // SAFETY: `lanes` stay inside the row.
                     |at, lanes| unsafe {
-                        let (data, out) = (data.as_ptr().add($start + at), out.add($start + at));
+                        let data = data.as_ptr().add($start + at);
+                        let out = out.add($start + at);
                         let mut $a = lanes.load(data.add($first * stride));
                         for row in $first + 1..rows.min($first + BAND) {
                             let $b = lanes.load(data.add(row * stride));

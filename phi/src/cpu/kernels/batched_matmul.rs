@@ -19,6 +19,8 @@ register!(Batched, "batched", F32);
 
 /// The elements of the right operand that a task packs at a time: a part of the second-level cache.
 const PIECE_LEN: usize = 128 << 10;
+/// The most rows in such a piece. Deeper products add up several, which leaves the order of their terms as it is.
+const MAX_PIECE_DEPTH: usize = 1024;
 /// The rows of a transposed left operand that a task copies at a time.
 const TRANSPOSED_ROWS: usize = 48;
 
@@ -44,7 +46,7 @@ impl Kernel for Batched {
         if depth == 0 {
             return Ok(Arc::new(EmptySums));
         }
-        let piece_depth = depth;
+        let piece_depth = depth.div_ceil(depth.div_ceil(MAX_PIECE_DEPTH));
         let panel_width = Packing::for_gemm(cpu.isa(), piece_depth, columns).panel_width();
         let piece_panels = (PIECE_LEN / (piece_depth * panel_width)).clamp(1, columns.div_ceil(panel_width));
 
@@ -160,7 +162,7 @@ impl BatchedLaunch {
             piece.multiply(Matrix::new(left, self.products.depth).block(rows, piece.terms.clone()), out);
             return;
         }
-        let [_, columns] = out.size();
+        let columns = out.columns();
         let depth = piece.terms.len();
         let stored = Matrix::new(left, self.products.rows).block(piece.terms.clone(), rows.clone());
         for part in pieces(0..rows.len(), TRANSPOSED_ROWS) {
@@ -179,7 +181,81 @@ struct Piece<'a> {
 }
 
 impl Piece<'_> {
+    /// Starts the sums in `out` if these are their first terms, and else adds to them.
     fn multiply(&self, left: Matrix, out: MatrixMut) {
-        ukernel::gemm(left.into(), self.packed, &EpilogueArgs::default(), out);
+        if self.terms.start == 0 {
+            ukernel::gemm(left.into(), self.packed, &EpilogueArgs::default(), out);
+        } else {
+            ukernel::gemm_accumulate(left.into(), self.packed, out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::{Op, Transpose, evaluate};
+    use crate::scope::Budget;
+
+    /// A matrix whose sums round differently in another order.
+    fn matrix(rows: usize, columns: usize) -> DenseTensor {
+        let elements: Vec<_> = (0..rows * columns).map(|index| (index as f32).sin()).collect();
+        DenseTensor::from_slice(&[rows, columns], &elements).unwrap()
+    }
+
+    /// Runs the kernel with no more than `scratch_bytes` of memory beside its operands and its result.
+    fn multiply(cpu: CpuContext, op: MatMul, inputs: &[&DenseTensor], scratch_bytes: usize) -> DenseTensor {
+        let mut outputs = (&op as &dyn Op).allocate_results(inputs).unwrap();
+        let device = DeviceContext::host(cpu);
+        let context = SpecialiseContext { inputs, outputs: &outputs, device: &device };
+        let launch = Arc::new(Batched(op)).specialise(&context).unwrap();
+        Budget::apply(Some(&Budget::new(scratch_bytes)), || launch.run(&device, inputs, &mut outputs))
+            .unwrap();
+        outputs.remove(0)
+    }
+
+    /// The product from one call of the micro-kernel, with the whole right matrix packed.
+    fn multiply_in_one_piece(isa: Isa, left: &DenseTensor, right: &DenseTensor) -> Vec<f32> {
+        let depth = right.dims()[0];
+        let columns = right.dims()[1];
+        let packing = Packing::for_gemm(isa, depth, columns);
+        let mut storage = vec![0.0; packing.storage_len()];
+        let packed = packing.pack(right.data().unwrap(), [columns, 1], &mut storage);
+        let mut out = vec![0.0; left.dims()[0] * columns];
+        let left = Matrix::new(left.data().unwrap(), depth);
+        ukernel::gemm(left.into(), packed, &EpilogueArgs::default(), MatrixMut::new(&mut out, columns));
+        out
+    }
+
+    #[test]
+    fn pieces_give_the_bits_of_a_whole_product() {
+        let operands =
+            [matrix(TRANSPOSED_ROWS + 5, 2 * MAX_PIECE_DEPTH + 3), matrix(2 * MAX_PIECE_DEPTH + 3, 203)];
+        let transposed =
+            operands.each_ref().map(|operand| evaluate(&Transpose(vec![1, 0]), &[operand]).unwrap());
+        for isa in Isa::available() {
+            let want = multiply_in_one_piece(isa, &operands[0], &operands[1]);
+            for transpose in [[false, false], [false, true], [true, false], [true, true]] {
+                let stored = [0, 1].map(|i| if transpose[i] { &transposed[i] } else { &operands[i] });
+                for threads in [1, 2, 16] {
+                    let op = MatMul { transpose, ..MatMul::default() };
+                    let got = multiply(CpuContext::new(isa, threads), op, &stored, 64 << 20);
+                    assert!(
+                        got.data::<f32>().unwrap() == want,
+                        "{transpose:?} on {threads} threads of {isa}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn scratch_does_not_grow_with_a_wide_or_deep_operand() {
+        const THREADS: usize = 4;
+        for [depth, columns] in [[64, 1 << 15], [1 << 17, 16]] {
+            let cpu = CpuContext::new(Isa::available()[0], THREADS);
+            // The right matrix has 8 MiB, and each thread gets one.
+            multiply(cpu, MatMul::default(), &[&matrix(4, depth), &matrix(depth, columns)], THREADS << 20);
+        }
     }
 }

@@ -93,7 +93,7 @@ fn dense_axis(transposed: WindowAxis) -> WindowAxis {
 impl Kernel for TransposedConv {
     fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
         let geometry = Geometry::of_transposed(&self.op, context.inputs)?;
-        let [depth, _] = self.weights.packing.size();
+        let depth = self.weights.packing.depth();
         Ok(Arc::new(RowLaunch::new(self, context, geometry, depth)))
     }
 

@@ -45,7 +45,7 @@ impl Prepare for Depthwise {
 impl Kernel for Depthwise {
     fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
         let geometry = Geometry::of_conv(&self.op, context.inputs)?;
-        let [taps, _] = self.weights.packing.size();
+        let taps = self.weights.packing.depth();
         Ok(Arc::new(RowLaunch::new(self, context, geometry, taps)))
     }
 

@@ -28,7 +28,7 @@ pub(super) struct ProductSize {
 impl ProductSize {
     /// The size of a plain product of `rows` rows.
     pub fn of_matrix(rows: usize, packing: Packing) -> Self {
-        let [depth, _] = packing.size();
+        let depth = packing.depth();
         Self { rows: Axis::plain(rows), footprint: depth, packing, groups: 1 }
     }
 
@@ -83,7 +83,7 @@ pub(super) fn multiply(
     epilogue: &EpilogueArgs,
     out: MatrixMut,
 ) -> Result<()> {
-    let [rows, _] = out.size();
+    let rows = out.rows();
     let division = ProductSize::of_matrix(rows, weights.packing).divide(cpu);
     multiply_divided(cpu, &division, x, weights, epilogue, out)
 }
@@ -97,7 +97,7 @@ pub(super) fn multiply_divided(
     epilogue: &EpilogueArgs,
     out: MatrixMut,
 ) -> Result<()> {
-    let [depth, _] = weights.packing.size();
+    let depth = weights.packing.depth();
     division.run(cpu, out, |block, out| {
         let group = block.columns.section;
         let x = x.block(block.rows.global.clone(), group * depth..(group + 1) * depth);

@@ -116,9 +116,9 @@ impl Windows<'_> {
         }
         let windows = Rows {
             data: strip.data,
-            per_line: self.per_row,
+            width: self.per_row,
             stride: across.stride * strip.pixel_stride,
-            line_stride: down.stride.saturating_mul(strip.width * strip.pixel_stride),
+            image_row_stride: down.stride.saturating_mul(strip.width * strip.pixel_stride),
             segments: &segments,
         };
         ukernel::gemm(windows, weights, epilogue, out);

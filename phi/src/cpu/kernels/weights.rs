@@ -61,10 +61,11 @@ impl Weights {
         count: usize,
         mut fill: impl FnMut(Panel, &mut [f32]),
     ) -> Result<Self> {
-        let [depth, _] = packing.size();
+        let [depth, columns] = packing.size();
         let mut storage = DenseTensor::for_weights(DType::F32, &[count, packing.storage_len()])?;
         let mut is_finite = true;
-        for (first_column, panel_packing) in packing.panels() {
+        for first_column in (0..columns).step_by(packing.panel_width()) {
+            let panel_packing = packing.panel_at(first_column);
             for (matrix, elements) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
                 let out = &mut elements[first_column * depth..][..panel_packing.storage_len()];
                 fill(Panel { matrix, first_column, packing: panel_packing }, out);

@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use ukernel::winograd::{FILTER_TRANSFORM, POINTS, SIDE, Tiles, transform_image, transform_sums};
+use ukernel::winograd::{FILTER_TRANSFORM, POINTS, Padding, SIDE, Tiles, transform_image, transform_sums};
 use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut};
 
 use super::conv::DenseConv;
@@ -114,7 +114,7 @@ impl Prepare for Winograd {
 /// panel is one such slice: a weighted sum of a sub-filter's nine. The sum is taken down the filter's columns first,
 /// and that result serves all six points in a row of the 6x6 grid.
 fn transform_filter(direct: &Weights, sub_filters: SubFilters) -> Result<Weights> {
-    let [direct_depth, _] = direct.packing.size();
+    let direct_depth = direct.packing.depth();
     let inputs = direct_depth / (9 * sub_filters.count());
     let filter_width = 3 * sub_filters.across;
     let taps = direct.elements()?;
@@ -281,8 +281,8 @@ impl Task<'_> {
             for run in pieces(0..tiles, run_tiles) {
                 // The input is the whole image, while `out` starts at the task's first row.
                 let in_image =
-                    Tiles { per_line: tiles_per_row, run: tiles_above + run.start..tiles_above + run.end };
-                let in_out = Tiles { per_line: tiles_per_row, run };
+                    Tiles { per_row: tiles_per_row, run: tiles_above + run.start..tiles_above + run.end };
+                let in_out = Tiles { per_row: tiles_per_row, run };
                 let sums =
                     self.sum_sub_filters(&in_image, &mut scratch[..in_image.run.len() * scratch_per_tile])?;
                 transform_sums(
@@ -321,10 +321,10 @@ impl Task<'_> {
     fn transform_input(&self, sub_filter: usize, tiles: &Tiles, mut points: MatrixMut) {
         let WinogradLaunch { sub_filters, geometry, .. } = self.launch;
         // A sub-filter that lies further down or right sees the image with that much less padding.
-        let padding_top = geometry.down.before as isize - sub_filters.top(sub_filter) as isize;
-        let padding_left = geometry.across.before as isize - sub_filters.left(sub_filter) as isize;
+        let top = geometry.down.before as isize - sub_filters.top(sub_filter) as isize;
+        let left = geometry.across.before as isize - sub_filters.left(sub_filter) as isize;
         let points = points.block(0..tiles.run.len(), 0..POINTS * self.image.channels);
-        transform_image(self.cpu.isa(), self.image, [padding_top, padding_left], tiles, points);
+        transform_image(self.cpu.isa(), self.image, Padding { top, left }, tiles, points);
     }
 
     /// Computes `sums = points * weights + addend` at each point of one sub-filter.
@@ -335,7 +335,7 @@ impl Task<'_> {
         addend: Option<Matrix>,
         mut sums: MatrixMut,
     ) -> Result<()> {
-        let [tiles, _] = sums.size();
+        let tiles = sums.rows();
         let inputs = self.image.channels;
         let outputs = self.channels.len();
         for point in 0..POINTS {

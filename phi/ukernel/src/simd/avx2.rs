@@ -1,16 +1,19 @@
 //! AVX2 with FMA: 16 registers of 8 lanes.
 
-// Every block calls intrinsics that were detected, on addresses that the caller vouches for.
+// Each unsafe block here has the same reason: it calls intrinsics that were detected, as `Vector` explains, on
+// addresses that the caller vouches for.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::x86_64::*;
 
 use super::{Routine, Vector};
 
+/// A vector of AVX2. Only `Isa` may name it, after [`Self::is_detected`].
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
 
 impl Avx2 {
+    /// Whether this processor has every feature that [`Vector::enter`] enables.
     pub(crate) fn is_detected() -> bool {
         is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
@@ -25,7 +28,7 @@ impl Vector for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const TILE_ROWS: &[usize] = &[8, 6, 4];
-    const PANEL: usize = 2;
+    const PANEL_VECTORS: usize = 2;
     const UNROLLS: bool = true;
     type Mask = __m256i;
 
@@ -42,10 +45,8 @@ impl Vector for Avx2 {
     #[inline(always)]
     fn mask(count: usize) -> Self::Mask {
         unsafe {
-            _mm256_cmpgt_epi32(
-                _mm256_set1_epi32(count.min(8) as i32),
-                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
-            )
+            let lane_indices = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count.min(8) as i32), lane_indices)
         }
     }
 
@@ -65,21 +66,23 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_masked(self, to: *mut f32, mask: Self::Mask) {
+    unsafe fn store_masked(self, mut to: *mut f32, mask: Self::Mask) {
         unsafe {
-            // A masked store is many times slower on AMD processors than a few plain ones.
+            // A masked store is many times slower on AMD processors than plain stores of 4, 2 and 1 lanes.
             let count = _mm256_movemask_ps(_mm256_castsi256_ps(mask)).trailing_ones();
             if count == 8 {
                 return self.store(to);
             }
-            let (mut rest, mut to) = (_mm256_castps256_ps128(self.0), to);
+            let mut rest = _mm256_castps256_ps128(self.0);
             if count & 4 != 0 {
                 _mm_storeu_ps(to, rest);
-                (rest, to) = (_mm256_extractf128_ps::<1>(self.0), to.add(4));
+                rest = _mm256_extractf128_ps::<1>(self.0);
+                to = to.add(4);
             }
             if count & 2 != 0 {
                 _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
-                (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+                rest = _mm_movehl_ps(rest, rest);
+                to = to.add(2);
             }
             if count & 1 != 0 {
                 _mm_store_ss(to, rest);
@@ -124,7 +127,10 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn if_less(self, limit: Self, then: Self, otherwise: Self) -> Self {
-        unsafe { Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, limit.0))) }
+        unsafe {
+            let less = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, limit.0);
+            Self(_mm256_blendv_ps(otherwise.0, then.0, less))
+        }
     }
 
     #[inline(always)]
@@ -152,7 +158,10 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn nonzero_lanes(self) -> u64 {
-        unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32 as u64 }
+        unsafe {
+            let nonzero = _mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps());
+            u64::from(_mm256_movemask_ps(nonzero) as u32)
+        }
     }
 
     #[inline(always)]

@@ -1,18 +1,22 @@
 //! AVX-512: 32 registers of 16 lanes, with mask registers.
 
-// Every block calls intrinsics that were detected, on addresses that the caller vouches for.
+// Each unsafe block here has the same reason: it calls intrinsics that were detected, as `Vector` explains, on
+// addresses that the caller vouches for.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::x86_64::*;
 
-use super::{Routine, Vector};
+use super::Avx2;
+use super::vector::{AVX512_TILE_ROWS, Routine, Vector};
 
+/// A vector of AVX-512. Only `Isa` may name it, after [`Self::is_detected`].
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(__m512);
 
 impl Avx512 {
+    /// Whether this processor has every feature that [`Vector::enter`] enables.
     pub(crate) fn is_detected() -> bool {
-        super::Avx2::is_detected()
+        Avx2::is_detected()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512dq")
@@ -24,7 +28,7 @@ operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_
 
 impl Vector for Avx512 {
     const LANES: usize = 16;
-    const TILE_ROWS: &[usize] = super::AVX512_TILE_ROWS;
+    const TILE_ROWS: &[usize] = AVX512_TILE_ROWS;
     type Mask = __mmask16;
 
     #[inline(always)]

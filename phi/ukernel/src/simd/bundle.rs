@@ -5,12 +5,13 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Routine, Vector};
+use super::vector::{AVX512_TILE_ROWS, Routine, Vector};
 
+/// `N` vectors of type `V`, which are called its parts.
 #[derive(Clone, Copy)]
 pub(crate) struct Bundle<V, const N: usize>([V; N]);
 
-/// The bundle whose part `$i` is `$part`. A closure would not be compiled for the instruction set.
+/// Builds the bundle whose part `$i` is `$part`. It is a macro because a closure would not be compiled for the instruction set.
 macro_rules! parts {
     (|$i:ident| $part:expr) => {{
         let mut parts = [V::splat(0.0); N];
@@ -21,7 +22,7 @@ macro_rules! parts {
     }};
 }
 
-/// Methods that apply to each part on its own.
+/// Implements methods that apply to each part on its own.
 macro_rules! by_part {
     ($($method:ident($($other:ident),*)),*) => {$(
         #[inline(always)]
@@ -31,6 +32,7 @@ macro_rules! by_part {
     )*};
 }
 
+/// Implements arithmetic operators for bundles.
 macro_rules! arithmetic {
     ($($trait:ident $method:ident),*) => {$(
         impl<V: Vector, const N: usize> $trait for Bundle<V, N> {
@@ -44,7 +46,9 @@ arithmetic!(Add add, Sub sub, Mul mul, Div div);
 
 impl<V: Vector, const N: usize> Vector for Bundle<V, N> {
     const LANES: usize = V::LANES * N;
-    const TILE_ROWS: &[usize] = super::AVX512_TILE_ROWS;
+    // Only the stand-in for AVX-512 in tests runs a product on bundles.
+    const TILE_ROWS: &[usize] = AVX512_TILE_ROWS;
+    /// The number of selected lanes.
     type Mask = usize;
 
     #[inline(never)]
@@ -127,6 +131,7 @@ impl<V: Vector, const N: usize> Vector for Bundle<V, N> {
     }
 }
 
+/// The mask of one part, if the first `count` lanes of the bundle are selected.
 #[inline(always)]
 fn part_mask<V: Vector>(count: usize, part: usize) -> V::Mask {
     V::mask(count.saturating_sub(part * V::LANES))

@@ -4,6 +4,7 @@ use wide::{f32x4, u32x4};
 
 use super::{Routine, Vector};
 
+/// The vector that needs no detection.
 pub(crate) type Portable = f32x4;
 
 impl Vector for f32x4 {
@@ -11,6 +12,7 @@ impl Vector for f32x4 {
     // NEON has 32 registers and FMA. SSE2 has 16, and a product needs one of its own.
     const TILE_ROWS: &[usize] = if cfg!(target_arch = "aarch64") { &[8, 8, 8] } else { &[8, 5] };
     const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    /// The number of selected lanes.
     type Mask = usize;
 
     #[inline(never)]
@@ -50,7 +52,8 @@ impl Vector for f32x4 {
 
     #[inline(always)]
     fn masked_or(self, mask: usize, other: Self) -> Self {
-        Self::from_array([0.0, 1.0, 2.0, 3.0]).if_less(Self::splat(mask as f32), self, other)
+        let lane_indices = Self::from_array([0.0, 1.0, 2.0, 3.0]);
+        lane_indices.if_less(Self::splat(mask as f32), self, other)
     }
 
     #[inline(always)]
@@ -105,16 +108,25 @@ impl Vector for f32x4 {
 
     #[inline(always)]
     fn nonzero_lanes(self) -> u64 {
-        u64::from(self.simd_eq(Self::splat(0.0)).to_bitmask() ^ 0xf)
+        let zero_lanes = self.simd_eq(Self::splat(0.0)).to_bitmask();
+        u64::from(zero_lanes ^ 0b1111)
     }
 }
 
+/// Loads fewer than four lanes, and zeroes the rest.
+///
+/// # Safety
+/// `count` elements must be readable at `from`.
 #[cold]
 unsafe fn load_few(from: *const f32, count: usize) -> f32x4 {
     // SAFETY: the caller vouches for the first `count` lanes.
     f32x4::from_array(std::array::from_fn(|lane| if lane < count { unsafe { *from.add(lane) } } else { 0.0 }))
 }
 
+/// Stores fewer than four lanes.
+///
+/// # Safety
+/// `count` elements must be writable at `to`.
 #[cold]
 unsafe fn store_few(value: f32x4, to: *mut f32, count: usize) {
     // SAFETY: the caller vouches for the first `count` lanes.
