@@ -1,41 +1,101 @@
-//! Writing files so that a failure leaves the old ones as they were.
+//! Writing files so that a failure leaves the old ones as they were, and no partial new ones.
 
-use std::io::Write;
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use phi::{Context, Result, enforce};
+use phi::{Context, Error, Result, bail, error};
 use tempfile::NamedTempFile;
 
-/// Writes all the files in full before any takes the place of an old one.
+/// Writes each path's bytes. All the files are written in full before any takes the place of an old one.
 pub fn write_all(files: &[(&Path, Vec<u8>)]) -> Result<()> {
-    let blame = |path: &Path| format!("while writing {}", path.display());
-    let staged = files.iter().map(|(path, bytes)| stage(path, bytes).context(|| blame(path)));
-    for (file, path) in staged.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-        file.persist(&path).map_err(|failure| failure.error).context(|| blame(&path))?;
+    let while_writing = |path: &Path| format!("while writing {}", path.display());
+    let mut replacements = Vec::new();
+    for (path, bytes) in files {
+        if let Some(replacement) = stage(path, bytes).context(|| while_writing(path))? {
+            replacements.push(replacement);
+        }
+    }
+    for Replacement { temporary, target } in replacements {
+        temporary.persist(&target).map_err(|failure| failure.error).context(|| while_writing(&target))?;
     }
     Ok(())
 }
 
-/// A temporary file with the bytes, and its final path. A device or a pipe is written at once instead.
-fn stage(path: &Path, bytes: &[u8]) -> Result<Option<(NamedTempFile, PathBuf)>> {
-    let old = path.metadata().ok();
-    enforce!(!path.is_dir(), InvalidArgument, "the path is a folder");
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
+/// A complete file that waits to be renamed to `target`. Dropping it removes the file.
+struct Replacement {
+    temporary: NamedTempFile,
+    target: PathBuf,
+}
+
+/// Writes the bytes beside `path`. A device or a pipe cannot be replaced, so it is written at once instead.
+fn stage(path: &Path, bytes: &[u8]) -> Result<Option<Replacement>> {
+    let old = match path.metadata() {
+        Ok(old) => old,
+        Err(why) if why.kind() == io::ErrorKind::NotFound => {
+            return write_beside(std::path::absolute(path)?, bytes, None).map(Some);
+        }
+        Err(why) => return Err(why.into()),
+    };
+    if old.is_dir() {
+        bail!(InvalidArgument, "the path is a folder");
+    }
+    if !old.is_file() {
         std::fs::write(path, bytes)?;
         return Ok(None);
     }
     // A link stays, and its target is replaced.
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().filter(|folder| folder.is_dir());
-    let folder = folder.ok_or_else(|| phi::error!(NotFound, "the folder does not exist"))?;
-    // Made with `create_new`, it has the usual permissions instead of a temporary file's private ones.
-    let mut file = tempfile::Builder::new()
-        .prefix(".oarlock")
-        .make_in(folder, |path| std::fs::File::create_new(path))?;
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    write_beside(target, bytes, Some(&old)).map(Some)
+}
+
+/// Writes a temporary file in the folder of `target`, with the permissions of the `old` file if there is one.
+fn write_beside(target: PathBuf, bytes: &[u8], old: Option<&Metadata>) -> Result<Replacement> {
+    let folder = target.parent().unwrap_or(&target);
+    // A file from `create_new` has the usual permissions, instead of a temporary file's private ones.
+    let created = tempfile::Builder::new().prefix(".oarlock").make_in(folder, |path| File::create_new(path));
+    let temporary = created.map_err(|why| creation_error(folder, why))?;
+    // The plain file is used, since `NamedTempFile` wraps its errors, which hides the system's code.
+    let mut file = temporary.as_file();
     if let Some(old) = old {
-        file.as_file().set_permissions(old.permissions())?;
+        file.set_permissions(old.permissions())?;
     }
-    file.as_file_mut().write_all(bytes)?;
-    file.as_file().sync_data()?;
-    Ok(Some((file, path)))
+    file.write_all(bytes)?;
+    // Some file systems report a full disk only now.
+    file.sync_data()?;
+    Ok(Replacement { temporary, target })
+}
+
+fn creation_error(folder: &Path, why: io::Error) -> Error {
+    if why.kind() == io::ErrorKind::NotFound && !folder.exists() {
+        return error!(NotFound, "the folder does not exist").caused_by(&why);
+    }
+    why.into()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    const ENOENT: i32 = 2;
+    const ENOTDIR: i32 = 20;
+    const ENOSPC: i32 = 28;
+
+    #[test]
+    fn a_failure_has_the_systems_code_and_changes_no_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let old = folder.path().join("old");
+        let new = folder.path().join("new");
+        std::fs::write(&old, "before").unwrap();
+        for (bad, code) in [
+            (folder.path().join("absent/file"), ENOENT),
+            (old.join("file"), ENOTDIR),
+            (PathBuf::from("/dev/full"), ENOSPC),
+        ] {
+            let files = [&old, &new, &bad].map(|path| (path.as_path(), b"after".to_vec()));
+            assert_eq!(write_all(&files).unwrap_err().raw_os_error(), Some(code));
+            assert_eq!(std::fs::read(&old).unwrap(), b"before");
+            assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+        }
+    }
 }

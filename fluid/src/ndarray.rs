@@ -16,10 +16,15 @@ impl Tensor {
     /// # Ok::<(), fluid::Error>(())
     /// ```
     pub fn from_ndarray<T: Element, D: Dimension>(array: &ArrayBase<impl Data<Elem = T>, D>) -> Result<Self> {
-        match array.as_slice() {
-            Some(elements) => Self::new(array.shape(), elements),
-            None => Self::new(array.shape(), &array.iter().copied().collect::<Vec<_>>()),
+        if let Some(elements) = array.as_slice() {
+            return Self::new(array.shape(), elements);
         }
+        // A broadcast view may stand for more elements than fit in memory, so they go straight to the tensor.
+        let mut tensor = Self::zeros(T::DTYPE, array.shape())?;
+        for (element, &value) in tensor.data_mut()?.iter_mut().zip(array) {
+            *element = value;
+        }
+        Ok(tensor)
     }
 
     /// The elements as an array, without a copy. Fails unless they are on the host and of type `T`.

@@ -1,6 +1,7 @@
 //! Any bytes as a NumPy file.
 #![no_main]
 
+// The reader is private to the command, so its source is compiled here too.
 #[allow(dead_code)]
 #[path = "../../fluid/cli/src/npy.rs"]
 mod npy;

@@ -28,7 +28,9 @@ fn weights() -> Vec<u8> {
 
 fn folder(files: Files) -> TempDir {
     let folder = TempDir::new().unwrap();
-    files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
     folder
 }
 
@@ -60,7 +62,9 @@ const PARAMETER: &str = "shapes_0.w_0";
 
 #[test]
 fn every_layout_on_disk_gives_the_same_model() {
-    let (pir, legacy, weights) = (pir(), legacy(), weights());
+    let pir = pir();
+    let legacy = legacy();
+    let weights = weights();
     let marked = [b"\xef\xbb\xbf", &pir[..]].concat();
     let layouts: [(&str, Files); _] = [
         ("m.json", &[("m.json", &pir), ("m.pdiparams", &weights)]),
@@ -105,9 +109,11 @@ fn every_version_of_pir_loads() {
 
 #[test]
 fn every_cut_of_the_weights_is_noticed() {
-    let (legacy, weights) = (legacy(), weights());
-    (1..weights.len())
-        .for_each(|len| assert!(refusal(&legacy, &weights[..len]).contains("truncated"), "{len}"));
+    let legacy = legacy();
+    let weights = weights();
+    for len in 1..weights.len() {
+        assert!(refusal(&legacy, &weights[..len]).contains("truncated"), "{len}");
+    }
 }
 
 #[test]
@@ -121,7 +127,9 @@ fn an_absent_place_is_not_replaced() {
 
 #[test]
 fn wrong_files_are_named_for_what_they_are() {
-    let (pir, legacy, weights) = (pir(), legacy(), weights());
+    let pir = pir();
+    let legacy = legacy();
+    let weights = weights();
     let unknown_ops = edited_pir(|document| {
         op_named(document, "1.add")["#"] = "1.my_op".into();
         op_named(document, "1.flatten")["#"] = "3.their_op".into();

@@ -1,10 +1,15 @@
 //! Finding the program and the weights that a path stands for.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use phi::{Context, Result, bail};
+
+/// The extension of a file that has all the weights.
+pub(super) const WEIGHTS_EXTENSION: &str = "pdiparams";
 
 /// The program that is the file at `path`, or is in that folder, or was exported with that prefix.
 pub(crate) fn find_program(path: &Path) -> Result<PathBuf> {
@@ -13,11 +18,13 @@ pub(crate) fn find_program(path: &Path) -> Result<PathBuf> {
     }
     let mut programs = Vec::new();
     if path.is_dir() {
-        programs = programs_among(files_in(path).context(|| format!("in {}", path.display()))?);
+        let files = files_in(path).context(|| format!("in {}", path.display()))?;
+        programs = programs_among(&files);
     }
     if programs.is_empty() {
-        programs =
-            programs_among(siblings(path).filter(|file| file.file_stem() == path.file_name()).collect());
+        let mut files = siblings(path);
+        files.retain(|file| file.file_stem() == path.file_name());
+        programs = programs_among(&files);
     }
     let shown = path.display();
     match &programs[..] {
@@ -27,7 +34,7 @@ pub(crate) fn find_program(path: &Path) -> Result<PathBuf> {
         }
         [] => bail!(NotFound, "{shown} does not exist, as a file, a folder or an export prefix"),
         several => {
-            let names: Vec<_> = several.iter().take(8).flat_map(|file| file.file_name()).collect();
+            let names: Vec<_> = several.iter().take(8).filter_map(|file| file.file_name()).collect();
             bail!(InvalidArgument, "{shown} has several programs, so name one of {names:?}")
         }
     }
@@ -36,54 +43,83 @@ pub(crate) fn find_program(path: &Path) -> Result<PathBuf> {
 /// The combined weight file beside a program.
 pub(super) fn find_weights(program: &Path) -> Option<PathBuf> {
     let stem = program.file_stem()?;
-    let old_names: &[&str] =
-        if stem == "__model__" || stem == "model" { &["__params__", "params"] } else { &[] };
-    let named = || old_names.iter().map(|name| program.with_file_name(name));
     // The exact name is tried first, as it needs no permission to list the folder.
-    (Some(program.with_extension("pdiparams")).filter(|file| file.is_file()))
-        .or_else(|| {
-            siblings(program).find(|file| file.file_stem() == Some(stem) && has_extension(file, "pdiparams"))
-        })
-        .or_else(|| named().find(|file| file.is_file()))
+    let exact = program.with_extension(WEIGHTS_EXTENSION);
+    if exact.is_file() {
+        return Some(exact);
+    }
+    let is_match = |file: &PathBuf| file.file_stem() == Some(stem) && has_extension(file, WEIGHTS_EXTENSION);
+    siblings(program).into_iter().find(is_match).or_else(|| find_paddle1_weights(program))
 }
 
-/// The files of the best kind that occurs.
-fn programs_among(files: Vec<PathBuf>) -> Vec<PathBuf> {
-    let kinds: [fn(&Path) -> bool; 3] = [
-        |file| has_extension(file, "json") && mentions_pir(file),
-        |file| has_extension(file, "pdmodel") || file.file_name() == Some(OsStr::new("__model__")),
-        // A damaged program, taken so that reading it can say what is wrong.
-        |file| has_extension(file, "json") && find_weights(file).is_some(),
-    ];
-    let of_kind =
-        |kind: fn(&Path) -> bool| files.iter().filter(|file| kind(file)).cloned().collect::<Vec<_>>();
-    kinds.into_iter().map(of_kind).find(|found| !found.is_empty()).unwrap_or_default()
+/// The combined weight file beside a program, under the names that Paddle 1 gave to both.
+fn find_paddle1_weights(program: &Path) -> Option<PathBuf> {
+    let stem = program.file_stem()?;
+    if stem != "__model__" && stem != "model" {
+        return None;
+    }
+    ["__params__", "params"].into_iter().map(|name| program.with_file_name(name)).find(|file| file.is_file())
 }
 
-fn mentions_pir(file: &Path) -> bool {
+/// The programs among the files of one folder: the PIR ones if there are any, or else the legacy ones.
+fn programs_among(files: &[PathBuf]) -> Vec<PathBuf> {
+    let pir = select(files, |file| has_extension(file, "json") && mentions_pir(file));
+    if !pir.is_empty() {
+        return pir;
+    }
+    let is_legacy =
+        |file: &Path| has_extension(file, "pdmodel") || file.file_name() == Some(OsStr::new("__model__"));
+    let legacy = select(files, is_legacy);
+    if !legacy.is_empty() {
+        return legacy;
+    }
+    // JSON that has weights beside it is a damaged program. It is taken so that reading it says what is wrong.
+    // The stems are gathered once, since a folder of data may have very many JSON files.
+    let weight_files = files.iter().filter(|file| has_extension(file, WEIGHTS_EXTENSION));
+    let weight_stems: HashSet<_> = weight_files.map(|file| file.file_stem()).collect();
+    let has_weights =
+        |file: &Path| weight_stems.contains(&file.file_stem()) || find_paddle1_weights(file).is_some();
+    select(files, |file| has_extension(file, "json") && has_weights(file))
+}
+
+fn select(files: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    files.iter().filter(|file| is_wanted(file)).cloned().collect()
+}
+
+/// Whether a file's start has a key that only PIR uses, which tells it from a list of labels or settings.
+fn mentions_pir(path: &Path) -> bool {
+    let Ok(file) = File::open(path) else { return false };
     let mut head = Vec::new();
-    let read = std::fs::File::open(file).and_then(|file| file.take(4096).read_to_end(&mut head));
+    if file.take(4096).read_to_end(&mut head).is_err() {
+        return false;
+    }
     let head = String::from_utf8_lossy(&head);
-    read.is_ok() && (head.contains("\"base_code\"") || head.contains("\"region_0\""))
+    head.contains("\"base_code\"") || head.contains("\"region_0\"")
 }
 
 fn has_extension(file: &Path, extension: &str) -> bool {
     file.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
+/// The folder that holds a file. That of a bare name is the current one.
 pub(super) fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn siblings(path: &Path) -> impl Iterator<Item = PathBuf> {
-    files_in(folder_of(path)).unwrap_or_default().into_iter()
+/// The files in the same folder as `path`, or none if that cannot be listed.
+fn siblings(path: &Path) -> Vec<PathBuf> {
+    files_in(folder_of(path)).unwrap_or_default()
 }
 
-/// The files of a folder, without the `._` companions that macOS leaves.
-fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let entries =
-        folder.read_dir()?.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"._"));
-    let mut files: Vec<_> = entries.map(|entry| entry.path()).filter(|file| file.is_file()).collect();
+/// The files of a folder in order, without the `._` companions that macOS leaves.
+fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir()?.flatten() {
+        let path = entry.path();
+        if !entry.file_name().as_encoded_bytes().starts_with(b"._") && path.is_file() {
+            files.push(path);
+        }
+    }
     files.sort();
     Ok(files)
 }

@@ -2,12 +2,51 @@
 
 use prost::Message;
 
+/// The values of [`VarType::kind`] that need special treatment.
+pub(super) mod variable_kind {
+    pub const FEED_MINIBATCH: i32 = 9;
+    pub const FETCH_LIST: i32 = 10;
+    pub const TENSOR_ARRAY: i32 = 13;
+    pub const READER: i32 = 15;
+    pub const RAW: i32 = 17;
+}
+
+/// The values of [`OpAttr::kind`], which say which of its fields holds the value.
+pub(super) mod attribute_kind {
+    pub const INT: i32 = 0;
+    pub const FLOAT: i32 = 1;
+    pub const STRING: i32 = 2;
+    pub const INTS: i32 = 3;
+    pub const FLOATS: i32 = 4;
+    pub const STRINGS: i32 = 5;
+    pub const BOOLEAN: i32 = 6;
+    pub const BOOLEANS: i32 = 7;
+    pub const BLOCK: i32 = 8;
+    pub const LONG: i32 = 9;
+    pub const LONGS: i32 = 11;
+    pub const FLOAT64S: i32 = 12;
+    pub const VAR: i32 = 13;
+    pub const VARS: i32 = 14;
+    pub const FLOAT64: i32 = 15;
+    pub const SCALAR: i32 = 16;
+    pub const SCALARS: i32 = 17;
+}
+
+/// The values of [`Scalar::kind`].
+pub(super) mod scalar_kind {
+    pub const BOOLEAN: i32 = 1;
+    pub const LONG: i32 = 2;
+    pub const FLOAT64: i32 = 3;
+}
+
+/// A whole program. Its first block is the main one.
 #[derive(Message)]
 pub(super) struct ProgramDesc {
     #[prost(message, repeated, tag = "1")]
     pub blocks: Vec<BlockDesc>,
 }
 
+/// A block, with the index of the block that encloses it.
 #[derive(Message)]
 pub(super) struct BlockDesc {
     #[prost(int32, tag = "2")]
@@ -18,6 +57,7 @@ pub(super) struct BlockDesc {
     pub ops: Vec<OpDesc>,
 }
 
+/// The declaration of a variable. A persistable one outlives a run, as a weight does.
 #[derive(Message)]
 pub(super) struct VarDesc {
     #[prost(string, tag = "1")]
@@ -28,6 +68,7 @@ pub(super) struct VarDesc {
     pub persistable: bool,
 }
 
+/// A variable's kind, and its tensor's type if it is a tensor or an array of them.
 #[derive(Message)]
 pub(super) struct VarType {
     #[prost(int32, tag = "1")]
@@ -44,6 +85,7 @@ pub(super) struct DenseTensorDesc {
     pub tensor: TensorDesc,
 }
 
+/// An element type's code and the extents. Each record of a weight file has one too.
 #[derive(Message)]
 pub(super) struct TensorDesc {
     #[prost(int32, required, tag = "1")]
@@ -52,6 +94,7 @@ pub(super) struct TensorDesc {
     pub dims: Vec<i64>,
 }
 
+/// One use of an operator.
 #[derive(Message)]
 pub(super) struct OpDesc {
     #[prost(message, repeated, tag = "1")]
@@ -64,6 +107,7 @@ pub(super) struct OpDesc {
     pub attrs: Vec<OpAttr>,
 }
 
+/// A named operand or result, with the names of its variables.
 #[derive(Message)]
 pub(super) struct OpVar {
     #[prost(string, tag = "1")]
@@ -72,7 +116,7 @@ pub(super) struct OpVar {
     pub variables: Vec<String>,
 }
 
-/// Its texts are bytes, since stack traces come in whatever encoding the exporting machine had.
+/// An attribute. Its texts are bytes, since stack traces come in whatever encoding the exporting machine had.
 #[derive(Message)]
 pub(super) struct OpAttr {
     #[prost(string, tag = "1")]
@@ -115,6 +159,7 @@ pub(super) struct OpAttr {
     pub scalars: Vec<Scalar>,
 }
 
+/// A number of any type.
 #[derive(Message)]
 pub(super) struct Scalar {
     #[prost(int32, tag = "1")]

@@ -2,9 +2,10 @@
 
 use phi::{Error, error};
 
-/// Enough of a file to tell what it is.
-pub(super) const HEAD: u64 = 512;
+/// The number of leading bytes that is enough to tell what a file is.
+pub(super) const HEAD_BYTES: u64 = 512;
 
+/// What a file holds: one of Paddle's formats, or something that is often mistaken for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Content {
     Json,
@@ -19,34 +20,51 @@ pub(super) enum Content {
     Unknown,
 }
 
-/// The text after a byte order mark.
+/// The text without its byte order mark, if it has one.
 pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
 }
 
 impl Content {
+    /// Classifies a file by its first [`HEAD_BYTES`] bytes, or by more of them.
     pub fn of(head: &[u8]) -> Self {
-        let text = without_bom(head).trim_ascii_start();
         // A ProgramDesc starts with a line feed and a length, which may be any character. Then comes the
         // index of its first block, whose key no text has.
-        let is_protobuf = head.first() == Some(&0x0a) && head.iter().take(7).any(|&byte| byte == 0x08);
+        if head.first() == Some(&0x0a) && head.iter().take(7).any(|&byte| byte == 0x08) {
+            return Self::Protobuf;
+        }
+        Self::of_text(head).unwrap_or_else(|| Self::of_binary(head))
+    }
+
+    fn of_text(head: &[u8]) -> Option<Self> {
+        match without_bom(head).trim_ascii_start() {
+            [b'{', ..] => Some(Self::Json),
+            [b'<', ..] => Some(Self::WebPage),
+            text if text.starts_with(b"version https://git-lfs") => Some(Self::LfsPointer),
+            _ => None,
+        }
+    }
+
+    fn of_binary(head: &[u8]) -> Self {
+        let is_tar = head.get(257..262) == Some(b"ustar");
         match head {
             [] => Self::Empty,
-            _ if is_protobuf => Self::Protobuf,
-            _ if text.starts_with(b"{") => Self::Json,
-            _ if text.starts_with(b"<") => Self::WebPage,
-            _ if text.starts_with(b"version https://git-lfs") => Self::LfsPointer,
+            // A weight record starts with its version, which is 0. The file may be cut short inside that.
             [0, 0, 0, 0, ..] | [0] | [0, 0] | [0, 0, 0] => Self::Weights,
+            // These are the signatures of gzip, zip and xz.
             [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0xfd, b'7', b'z', b'X', b'Z', ..] => Self::Archive,
-            _ if head.get(257..262) == Some(b"ustar") => Self::Archive,
+            _ if is_tar => Self::Archive,
+            // A pickle starts with its protocol's number.
             [0x80, 2..=5, ..] => Self::Pickle,
+            // An ONNX model starts with its IR version, and then the key of another field.
             [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..] => Self::Onnx,
+            // This ProgramDesc is cut short before the index of its first block.
             [0x0a, ..] if head.len() < 7 => Self::Protobuf,
             _ => Self::Unknown,
         }
     }
 
-    /// The error for finding this where `expected` should be.
+    /// The error for finding this content where `expected` should be.
     pub fn instead_of(self, expected: &str) -> Error {
         let (found, advice) = match self {
             Self::Empty => return error!(InvalidArgument, "the file is empty, but should hold {expected}"),
