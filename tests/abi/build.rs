@@ -9,10 +9,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let variable = format!("{}_INCLUDE", release.to_uppercase());
         println!("cargo::rerun-if-env-changed={variable}");
         if let Some(include) = std::env::var_os(variable) {
-            std::fs::write(
-                folder.join(format!("{release}.rs")),
-                build_support::paddle_headers::bindings(include.as_ref())?,
-            )?;
+            let bindings = build_support::paddle_headers::bindings(include.as_ref())?;
+            std::fs::write(folder.join(format!("{release}.rs")), bindings)?;
             println!("cargo::rustc-cfg={release}");
         }
     }

@@ -34,7 +34,8 @@ fn a_block_is_not_reused_while_a_stream_has_work_on_it() {
         op("1.fetch", &[8], &[6], json!({"name": "sum", "col": 0})),
     ]);
     let model = Model::load(&program, &Options::new().place("sim:3".parse().unwrap())).unwrap();
-    let [x, y] = [1.0_f32, 3.0].map(|value| Tensor::new(&[1], &[value]).unwrap());
+    let x = Tensor::new(&[1], &[1.0_f32]).unwrap();
+    let y = Tensor::new(&[1], &[3.0_f32]).unwrap();
     assert_eq!(model.run(&[("x", &x), ("y", &y)]).unwrap()[0].data::<f32>().unwrap(), [10.0]);
 }
 

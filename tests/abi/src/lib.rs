@@ -1,172 +1,29 @@
 //! Our declarations of the plugin interface have the layouts, values and signatures of Paddle's.
+//!
+//! The build script generates Paddle's from its headers. A release whose headers are absent is reported as an
+//! ignored test.
 
-#![cfg(all(test, paddle2, paddle3))]
+#![cfg(test)]
 
-use std::any::type_name_of_val;
-use std::collections::BTreeSet;
-use std::mem::offset_of;
+#[cfg(any(paddle2, paddle3))]
+mod signature;
 
-use plugin_abi::kernel::{self, Functions, LINKED_ONLY, List, argument};
-use plugin_abi::runtime::{Interface, Params, RELEASES, VERSION};
-use plugin_abi::xccl::{RootId, Xccl, reduce_op};
-use plugin_abi::{data_layout, data_type, status};
+#[cfg(paddle2)]
+mod paddle2;
 
-/// A function type's arguments and result, with every pointer alike.
-fn signature<T>(function: &T) -> Vec<&'static str> {
-    let (mut depth, name) = (0, type_name_of_val(function));
-    let parts = name.split(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        matches!((c, depth), ('(' | ',', 1) | (')', 0))
-    });
-    let class = |part: &'static str| match part {
-        _ if part.contains('*') => "pointer",
-        _ if part.contains("List") => "list",
-        _ => part.trim(),
-    };
-    parts.skip(1).map(class).collect()
+#[cfg(not(paddle2))]
+#[test]
+#[ignore = "PADDLE2_INCLUDE was not set during the build: `cargo xtask test` sets it"]
+fn paddle2() {
+    panic!("the headers of Paddle 2.6.2 are absent");
 }
 
-/// A type without a value, so that there is no symbol to link.
-fn absent<T>(_: impl Fn() -> T) -> Option<T> {
-    None
+#[cfg(paddle3)]
+mod paddle3;
+
+#[cfg(not(paddle3))]
+#[test]
+#[ignore = "PADDLE3_INCLUDE was not set during the build: `cargo xtask test` sets it"]
+fn paddle3() {
+    panic!("the headers of Paddle 3.3.1 are absent");
 }
-
-macro_rules! same_offsets {
-    ($ours:ty, $theirs:ty: $($field:ident)*) => {
-        $(assert_eq!(offset_of!($ours, $field), offset_of!($theirs, $field), stringify!($field));)*
-    };
-}
-
-macro_rules! same_entries {
-    ($table:ty, $start:expr; $($field:ident)*) => {
-        $(assert_eq!($start + offset_of!($table, $field), offset_of!(theirs::C_DeviceInterface, $field));)*
-        // SAFETY: it holds only numbers and nullable pointers.
-        let (ours, theirs) = (<$table>::default(), unsafe { std::mem::zeroed::<theirs::C_DeviceInterface>() });
-        $(assert_eq!(signature(&ours.$field), signature(&theirs.$field), stringify!($field));)*
-    };
-}
-
-macro_rules! same_values {
-    ($($ours:path = $theirs:ident),* $(,)?) => { $(assert_eq!($ours, theirs::$theirs, stringify!($theirs));)* };
-}
-
-/// Each function comes with an underscore for each of its arguments.
-macro_rules! same_signatures {
-    ($($name:ident($($argument:tt)*))*) => {$(
-        let ours = absent(|| kernel::$name as unsafe extern "C" fn($($argument),*) -> _);
-        let theirs = absent(|| theirs::$name as unsafe extern "C" fn($($argument),*) -> _);
-        assert_eq!(signature(&ours), signature(&theirs), stringify!($name));
-    )*};
-}
-
-macro_rules! release {
-    ($module:ident, $index:literal) => {
-        mod $module {
-            use super::*;
-
-            #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
-            mod theirs {
-                include!(concat!(env!("OUT_DIR"), "/", stringify!($module), ".rs"));
-            }
-
-            #[test]
-            fn sizes() {
-                assert_eq!(RELEASES[$index].params_size, size_of::<theirs::CustomRuntimeParams>());
-                assert_eq!(RELEASES[$index].interface_size, size_of::<theirs::C_DeviceInterface>());
-                assert_eq!(size_of::<Interface>(), offset_of!(theirs::C_DeviceInterface, get_compute_capability));
-                assert_eq!(size_of::<theirs::C_Device_st>(), size_of::<std::ffi::c_int>());
-                assert_eq!(size_of_val(&VERSION), size_of::<theirs::CustomRuntimeVersion>());
-            }
-
-            #[test]
-            fn fields() {
-                same_offsets!(List, theirs::PD_List: size data);
-                same_offsets!(Params, theirs::CustomRuntimeParams: size interface version device_type sub_device_type);
-                same_entries!(Interface, 0;
-                    initialize finalize init_device set_device get_device deinit_device create_stream
-                    destroy_stream query_stream stream_add_callback create_event record_event destroy_event
-                    query_event synchronize_device synchronize_stream synchronize_event stream_wait_event
-                    device_memory_allocate device_memory_deallocate device_memory_set host_memory_allocate
-                    host_memory_deallocate unified_memory_allocate unified_memory_deallocate memory_copy_h2d
-                    memory_copy_d2h memory_copy_d2d memory_copy_p2p async_memory_copy_h2d
-                    async_memory_copy_d2h async_memory_copy_d2d async_memory_copy_p2p get_device_count
-                    get_device_list device_memory_stats device_min_chunk_size device_max_chunk_size
-                    device_max_alloc_size device_extra_padding_size device_init_alloc_size
-                    device_realloc_size
-                );
-            }
-
-            #[test]
-            fn collectives() {
-                same_offsets!(RootId, theirs::C_CCLRootId: sz data);
-                same_entries!(Xccl, RELEASES[$index].xccl_offset;
-                    xccl_get_unique_id_size xccl_get_unique_id xccl_comm_init_rank xccl_destroy_comm
-                    xccl_all_reduce xccl_broadcast xccl_reduce xccl_all_gather xccl_reduce_scatter
-                    xccl_group_start xccl_group_end xccl_send xccl_recv
-                );
-                same_values!(
-                    reduce_op::SUM = SUM, reduce_op::AVG = AVG, reduce_op::MAX = MAX, reduce_op::MIN = MIN,
-                    reduce_op::PRODUCT = PRODUCT,
-                );
-            }
-
-            #[test]
-            fn values() {
-                same_values!(
-                    data_type::UNDEFINED = UNDEFINED, data_type::BOOL = BOOL, data_type::UINT8 = UINT8,
-                    data_type::INT8 = INT8, data_type::INT16 = INT16, data_type::INT32 = INT32,
-                    data_type::INT64 = INT64, data_type::FLOAT16 = FLOAT16, data_type::FLOAT32 = FLOAT32,
-                    data_type::FLOAT64 = FLOAT64, data_type::BFLOAT16 = BFLOAT16,
-                    data_type::COMPLEX64 = COMPLEX64, data_type::COMPLEX128 = COMPLEX128,
-                    data_layout::ANY = ANY, data_layout::NHWC = NHWC, data_layout::NCHW = NCHW,
-                    status::SUCCESS = C_SUCCESS, status::WARNING = C_WARNING, status::FAILED = C_FAILED,
-                    status::ERROR = C_ERROR, status::INTERNAL_ERROR = C_INTERNAL_ERROR,
-                    argument::TENSOR = PD_ARG_TYPE_TENSOR, argument::BOOL = PD_ARG_TYPE_BOOL,
-                    argument::FLOAT32 = PD_ARG_TYPE_FLOAT32, argument::FLOAT64 = PD_ARG_TYPE_FLOAT64,
-                    argument::INT32 = PD_ARG_TYPE_INT32, argument::INT64 = PD_ARG_TYPE_INT64,
-                    argument::STRING = PD_ARG_TYPE_STRING, argument::SCALAR = PD_ARG_TYPE_SCALAR,
-                    argument::INT_ARRAY = PD_ARG_TYPE_INT_ARRAY,
-                    argument::DATA_TYPE = PD_ARG_TYPE_DATA_TYPE,
-                    argument::LIST_INT32 = PD_ARG_TYPE_LIST_INT32,
-                    argument::LIST_INT64 = PD_ARG_TYPE_LIST_INT64,
-                    argument::LIST_TENSOR = PD_ARG_TYPE_LIST_TENSOR,
-                );
-            }
-
-            #[test]
-            fn functions() {
-                let source = include_str!(concat!(env!("OUT_DIR"), "/", stringify!($module), ".rs"));
-                let declared = source.split("pub fn ").filter_map(|rest| rest.split([' ', '(']).next());
-                let ours = Functions::NAMES.iter().copied().chain(LINKED_ONLY.split_whitespace());
-                assert_eq!(ours.collect::<BTreeSet<_>>(), declared.filter(|name| name.starts_with("PD_")).collect());
-                same_signatures!(
-                    PD_RegisterPhiKernel(_ _ _ _ _ _ _ _ _ _ _ _ _) PD_KernelContextGetDeviceContext(_)
-                    PD_KernelContextInputAt(_ _) PD_KernelContextMultiInputAt(_ _)
-                    PD_KernelContextOutputAt(_ _) PD_KernelContextBoolAttrAt(_ _)
-                    PD_KernelContextInt32AttrAt(_ _) PD_KernelContextInt64AttrAt(_ _)
-                    PD_KernelContextFloatAttrAt(_ _) PD_KernelContextDoubleAttrAt(_ _)
-                    PD_KernelContextScalarAttrAt(_ _) PD_KernelContextIntArrayAttrAt(_ _)
-                    PD_KernelContextDataTypeAttrAt(_ _) PD_KernelContextStringAttrAt(_ _)
-                    PD_KernelContextListInt32AttrAt(_ _) PD_KernelContextListInt64AttrAt(_ _)
-                    PD_DeviceContextGetStream(_ _) PD_DeviceContextAllocateTensor(_ _ _ _ _) PD_NewTensor()
-                    PD_DeleteTensor(_) PD_TensorGetPDDataType(_ _) PD_TensorGetDataLayout(_ _)
-                    PD_TensorGetByteSize(_ _) PD_TensorGetDataPointer(_ _) PD_TensorGetElementCount(_ _)
-                    PD_TensorGetNumDims(_ _) PD_TensorGetDim(_ _ _) PD_TensorGetNumStrides(_ _)
-                    PD_TensorGetStride(_ _ _) PD_TensorGetLoD(_ _ _ _) PD_TensorIsInitialized(_ _)
-                    PD_TensorIsValid(_ _) PD_TensorGetHolder(_ _) PD_TensorGetOffset(_ _)
-                    PD_TensorSetDims(_ _ _ _) PD_TensorSetOffset(_ _ _) PD_TensorSetStrides(_ _ _ _)
-                    PD_TensorSetDataType(_ _ _) PD_TensorSetDataLayout(_ _ _) PD_TensorResetLoD(_ _ _ _)
-                    PD_TensorShareDataWith(_ _ _) PD_TensorShareLoDWith(_ _ _) PD_ScalarGetBoolData(_)
-                    PD_ScalarGetInt8Data(_) PD_ScalarGetInt16Data(_) PD_ScalarGetInt32Data(_)
-                    PD_ScalarGetInt64Data(_) PD_ScalarGetUInt8Data(_) PD_ScalarGetUInt16Data(_)
-                    PD_ScalarGetUInt32Data(_) PD_ScalarGetUInt64Data(_) PD_ScalarGetFloat32Data(_)
-                    PD_ScalarGetFloat64Data(_) PD_ScalarGetDataType(_) PD_IntArrayGetDataPointer(_)
-                    PD_IntArrayGetElementCount(_) PD_DeletePointerList(_)
-                );
-            }
-        }
-    };
-}
-
-release!(paddle3, 0);
-release!(paddle2, 1);

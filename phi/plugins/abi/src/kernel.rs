@@ -7,9 +7,12 @@ use crate::{DataLayout, DataType, Status};
 
 /// A context, tensor, scalar or other thing whose contents only the host knows.
 pub type Object = *mut c_void;
+/// The entry point through which an executor calls a kernel. The context holds the arguments.
 pub type KernelFn = unsafe extern "C" fn(context: Object);
+/// A function that the host calls during registration, so that a kernel can adjust its arguments' types.
 pub type DefineArguments = unsafe extern "C" fn(key: Object, kernel: Object);
 
+/// `PD_List`: `size` items, whose type depends on the function that returned it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct List {
@@ -17,8 +20,10 @@ pub struct List {
     pub data: *mut c_void,
 }
 
+/// `PD_KernelArgumentType`, the type of a kernel's input, attribute or output.
 pub type ArgumentType = u32;
 
+/// The values of [`ArgumentType`].
 pub mod argument {
     pub const TENSOR: u32 = 1;
     pub const BOOL: u32 = 2;
@@ -36,19 +41,23 @@ pub mod argument {
 }
 
 /// Declares each function for a plugin to call, and as a field of the table that a host fills.
+/// Both forms are `unsafe` to call.
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         unsafe extern "C" {
             $(pub fn $name($(_: $argument),*) $(-> $result)?;)*
         }
 
+        /// A host's implementation of each function.
         pub struct Functions {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
         }
 
         impl Functions {
+            /// The names of all the functions.
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
 
+            /// The address of the function with this name.
             pub fn address(&self, name: &str) -> Option<*const c_void> {
                 match name {
                     $(stringify!($name) => Some(self.$name as _),)*
@@ -60,7 +69,8 @@ macro_rules! functions {
 }
 
 functions! {
-    // The name, backend, type and layout; the inputs, attributes and outputs; and three entry points.
+    // This takes the kernel's name, backend, element type and layout; the number and types of its inputs,
+    // attributes and outputs; and its three entry points.
     PD_RegisterPhiKernel(
         *const c_char, *const c_char, DataType, DataLayout,
         usize, *const ArgumentType, usize, *const ArgumentType, usize, *const ArgumentType,

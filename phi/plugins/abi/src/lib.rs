@@ -4,15 +4,17 @@
 //! `tests/abi` checks it against the headers of Paddle 2.6.2 and 3.3.1. Enumerations are plain integers,
 //! because the other side may pass any value.
 
-// The names are Paddle's, whose headers document them.
+// The fields, functions and constants have Paddle's names, and its headers document them.
 #![allow(missing_docs, non_snake_case)]
 
 pub mod kernel;
 pub mod runtime;
 pub mod xccl;
 
+/// `C_Status`, the outcome of a call.
 pub type Status = u32;
 
+/// The values of [`Status`].
 pub mod status {
     pub const SUCCESS: u32 = 0;
     pub const WARNING: u32 = 1;
@@ -21,9 +23,10 @@ pub mod status {
     pub const INTERNAL_ERROR: u32 = 4;
 }
 
+/// `C_DataType`, the type of a tensor's elements.
 pub type DataType = u32;
 
-/// These numbers differ from both of Paddle's other numberings of element types.
+/// The values of [`DataType`]. They differ from both of Paddle's other numberings of element types.
 pub mod data_type {
     pub const UNDEFINED: u32 = 0;
     pub const BOOL: u32 = 1;
@@ -40,8 +43,10 @@ pub mod data_type {
     pub const COMPLEX128: u32 = 15;
 }
 
+/// `C_DataLayout`, the order of an image's axes.
 pub type DataLayout = u32;
 
+/// The values of [`DataLayout`].
 pub mod data_layout {
     pub const ANY: u32 = 0;
     pub const NHWC: u32 = 1;

@@ -7,17 +7,26 @@ use crate::Status;
 /// What a release of Paddle lays out differently. All of them call themselves version 0.1.1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
+    /// Paddle's version.
     pub name: &'static str,
+    /// The size of `CustomRuntimeParams`.
     pub params_size: usize,
+    /// The size of `C_DeviceInterface`, by which a plugin can tell the releases apart.
     pub interface_size: usize,
+    /// The offset of the entries for collectives in `C_DeviceInterface`.
     pub xccl_offset: usize,
 }
 
-pub const RELEASES: [Release; 2] = [
-    Release { name: "3.3.1", params_size: 96, interface_size: 1128, xccl_offset: 648 },
-    Release { name: "2.6.2", params_size: 88, interface_size: 912, xccl_offset: 560 },
-];
+/// The layout of Paddle 3.3.1.
+pub const PADDLE_3: Release =
+    Release { name: "3.3.1", params_size: 96, interface_size: 1128, xccl_offset: 648 };
+/// The layout of Paddle 2.6.2.
+pub const PADDLE_2: Release =
+    Release { name: "2.6.2", params_size: 88, interface_size: 912, xccl_offset: 560 };
+/// The supported releases, newest first.
+pub const RELEASES: [Release; 2] = [PADDLE_3, PADDLE_2];
 
+/// The major, minor and patch version that a plugin writes to accept a host.
 pub const VERSION: [usize; 3] = [0, 1, 1];
 
 /// The part of `CustomRuntimeParams` that all releases share.
@@ -30,15 +39,19 @@ pub struct Params {
     pub sub_device_type: *mut c_char,
 }
 
+/// The function that a plugin exports as `InitPlugin`. It fills in the parameters and their table.
 pub type InitPlugin = unsafe extern "C" fn(*mut Params);
 
-/// Points to a device's index.
+/// A pointer to a device's index.
 pub type Device = *mut c_int;
+/// A stream, whose contents only the plugin knows.
 pub type Stream = *mut c_void;
+/// An event, whose contents only the plugin knows.
 pub type Event = *mut c_void;
+/// A host's function that a stream calls, with the host's data, once the earlier work is done.
 pub type Callback = unsafe extern "C" fn(Device, Stream, *mut c_void, *mut Status);
 
-/// An entry that may be null.
+/// The type of a table's entry with these arguments. A plugin leaves out an entry by making it null.
 macro_rules! entry {
     ($($argument:ty),*) => { Option<unsafe extern "C" fn($($argument),*) -> Status> };
 }

@@ -5,9 +5,12 @@ use std::ffi::c_void;
 use crate::runtime::{Stream, entry};
 use crate::{DataType, Status};
 
+/// A communicator, whose contents only the plugin knows.
 pub type Comm = *mut c_void;
+/// `C_CCLReduceOp`, the way in which the ranks' elements are combined.
 pub type ReduceOp = u32;
 
+/// The values of [`ReduceOp`].
 pub mod reduce_op {
     pub const SUM: u32 = 0;
     pub const AVG: u32 = 1;
@@ -16,13 +19,14 @@ pub mod reduce_op {
     pub const PRODUCT: u32 = 4;
 }
 
+/// The `sz` bytes that name a group. One rank makes them, and every rank joins with them.
 #[repr(C)]
 pub struct RootId {
     pub sz: usize,
     pub data: *mut c_void,
 }
 
-/// It starts at [`Release::xccl_offset`](crate::runtime::Release::xccl_offset).
+/// The entries for collectives, which start at [`Release::xccl_offset`](crate::runtime::Release::xccl_offset).
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Xccl {

@@ -4,33 +4,35 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::{LazyLock, Mutex};
 
-use crate::lock;
+use crate::fault::lock;
 
-/// Written as a list such as `delay=200,seed=7,poison`, in `OARLOCK_SIM` or to [`sim_configure`].
+/// The settings are written as a list such as `delay=200,seed=7,poison`, in `OARLOCK_SIM` or to [`sim_configure`].
 #[derive(Clone, Default)]
 pub struct Settings {
     /// The most microseconds that a stream sleeps before a piece of work.
     pub delay: u64,
+    /// The seed of the delays.
     pub seed: u64,
     /// Whether new and freed memory is filled with NaNs.
     pub poison: bool,
     /// Whether a stream does nothing until something waits for it. That turns every missing wait from a
     /// race into a certainty.
     pub lazy: bool,
-    /// The bytes of each device.
+    /// The capacity of each device, in bytes.
     pub memory: Option<usize>,
     /// The kernel, or the kind of copy, that fails.
     pub fail: Option<String>,
-    /// Whether it fails only the first time.
+    /// Whether the work that `fail` names fails only the first time.
     pub once: bool,
 }
 
 static SETTINGS: LazyLock<Mutex<Settings>> = LazyLock::new(|| {
     let text = std::env::var("OARLOCK_SIM").unwrap_or_default();
-    Mutex::new(parse(&text).unwrap_or_else(|| {
+    let settings = parse(&text);
+    if settings.is_none() {
         eprintln!("sim: OARLOCK_SIM is not a list of settings, and is ignored: {text}");
-        Settings::default()
-    }))
+    }
+    Mutex::new(settings.unwrap_or_default())
 });
 static COUNTERS: Mutex<BTreeMap<&str, i64>> = Mutex::new(BTreeMap::new());
 
@@ -56,7 +58,7 @@ pub fn settings() -> Settings {
 }
 
 /// Counts a piece of work, and tells whether it is to fail.
-pub fn is_doomed(work: &'static str) -> bool {
+pub fn count_and_should_fail(work: &'static str) -> bool {
     count(work, 1);
     let mut settings = lock(&SETTINGS);
     let is_named = settings.fail.as_deref() == Some(work);
@@ -66,6 +68,7 @@ pub fn is_doomed(work: &'static str) -> bool {
     is_named
 }
 
+/// Changes one of the counters that [`sim_counter`] reads.
 pub fn count(counter: &'static str, change: i64) {
     *lock(&COUNTERS).entry(counter).or_default() += change;
 }
@@ -76,10 +79,11 @@ pub fn count(counter: &'static str, change: i64) {
 /// `text` must be a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sim_configure(text: *const c_char) -> bool {
-    // SAFETY: the caller vouches for it.
-    parse(&unsafe { CStr::from_ptr(text) }.to_string_lossy())
-        .map(|settings| *lock(&SETTINGS) = settings)
-        .is_some()
+    // SAFETY: the caller passes a C string.
+    let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+    let Some(settings) = parse(&text) else { return false };
+    *lock(&SETTINGS) = settings;
+    true
 }
 
 /// How many `bytes`, `streams` or `events` exist, or how often a kernel, `h2d`, `d2h`, `d2d`, `p2p`,
@@ -89,6 +93,7 @@ pub unsafe extern "C" fn sim_configure(text: *const c_char) -> bool {
 /// `name` must be a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sim_counter(name: *const c_char) -> i64 {
-    // SAFETY: the caller vouches for it.
-    lock(&COUNTERS).get(&*unsafe { CStr::from_ptr(name) }.to_string_lossy()).copied().unwrap_or(0)
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    lock(&COUNTERS).get(&*name).copied().unwrap_or(0)
 }

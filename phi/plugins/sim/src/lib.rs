@@ -4,26 +4,17 @@
 //! thread, so a host that gets its ordering wrong gets wrong answers here as it would on hardware.
 
 mod control;
+mod fault;
 mod kernels;
 mod memory;
 mod runtime;
 mod stream;
 mod xccl;
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::Once;
 
-use plugin_abi::runtime::{Params, RELEASES, VERSION};
+use plugin_abi::runtime::{PADDLE_3, Params, VERSION};
 use plugin_abi::xccl::Xccl;
-
-const DEVICES: usize = 4;
-
-/// A piece of work went wrong. The interface has no room for the reason.
-#[derive(Debug)]
-struct Fault;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The entry point of a plugin. Leaving the version at zero refuses the host.
 ///
@@ -32,16 +23,22 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn InitPlugin(params: *mut Params) {
     static REGISTERED: Once = Once::new();
-    // SAFETY: the caller vouches for both.
-    let (params, interface) = unsafe { (&mut *params, &mut *(*params).interface) };
+    // SAFETY: the caller passes valid parameters, and leaves them alone during the call.
+    let params = unsafe { &mut *params };
+    // SAFETY: the table of every release starts with its size.
+    let table_size = unsafe { (*params.interface).size };
     // Kernels' arguments differ between releases too, so only one release is accepted.
-    if interface.size == RELEASES[0].interface_size {
-        *interface = runtime::interface(interface.size);
-        // SAFETY: this release's table has them there.
-        unsafe { params.interface.byte_add(RELEASES[0].xccl_offset).cast::<Xccl>().write(xccl::interface()) };
-        params.version = VERSION;
-        params.device_type = c"sim".as_ptr().cast_mut();
-        params.sub_device_type = c"v1".as_ptr().cast_mut();
-        REGISTERED.call_once(kernels::register);
+    if table_size != PADDLE_3.interface_size {
+        return;
     }
+    // SAFETY: the table is this release's, which starts with the shared part and has the collectives' entries
+    // at that offset.
+    unsafe {
+        params.interface.write(runtime::interface(table_size));
+        params.interface.byte_add(PADDLE_3.xccl_offset).cast::<Xccl>().write(xccl::interface());
+    }
+    params.version = VERSION;
+    params.device_type = c"sim".as_ptr().cast_mut();
+    params.sub_device_type = c"v1".as_ptr().cast_mut();
+    REGISTERED.call_once(kernels::register);
 }

@@ -1,4 +1,4 @@
-//! Streams and events. Each stream is a thread with a queue.
+//! Streams, and positions in them. Each stream is a thread with a queue of work.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,54 +6,60 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::control::settings;
-use crate::{Fault, lock};
+use crate::fault::{Fault, lock};
 
 type Work = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
 
-static ALL: Mutex<Vec<Arc<Stream>>> = Mutex::new(Vec::new());
+/// The open streams of every device.
+static OPEN_STREAMS: Mutex<Vec<Arc<Stream>>> = Mutex::new(Vec::new());
 
 pub struct Stream {
     pub device: usize,
     state: Mutex<State>,
+    /// Signalled after each change to `state`.
     changed: Condvar,
 }
 
-/// Positions count the pieces of work from the stream's start.
+/// A stream's progress. Positions count the pieces of work from the stream's start.
 #[derive(Default)]
 struct State {
     queue: VecDeque<Work>,
     submitted: u64,
     completed: u64,
+    /// The furthest position that anything has waited for. A lazy stream works only up to here.
     awaited: u64,
-    /// The first piece that failed since the stream was last synchronised.
+    /// The position of the first piece that failed since the stream was last synchronised.
     failed: Option<u64>,
     is_closed: bool,
 }
 
-/// A position in a stream, as an event holds it.
-#[derive(Clone)]
-pub struct Point(Arc<Stream>, u64);
+impl State {
+    fn has_work_due(&self) -> bool {
+        !self.queue.is_empty() && (self.awaited > self.completed || !settings().lazy)
+    }
+}
 
 impl Stream {
+    /// Makes a stream, and starts its thread.
     pub fn open(device: usize) -> Result<Arc<Self>, Fault> {
         let stream = Arc::new(Self { device, state: Mutex::default(), changed: Condvar::new() });
-        let (worker, number) = (stream.clone(), lock(&ALL).len() as u64);
-        std::thread::Builder::new()
-            .name("sim-stream".into())
-            .spawn(move || worker.serve(number))
-            .map_err(|_| Fault)?;
-        lock(&ALL).push(stream.clone());
+        let number = lock(&OPEN_STREAMS).len() as u64;
+        let served = Arc::clone(&stream);
+        let thread = std::thread::Builder::new().name("sim-stream".into());
+        thread.spawn(move || served.serve(number)).map_err(|_| Fault)?;
+        lock(&OPEN_STREAMS).push(Arc::clone(&stream));
         Ok(stream)
     }
 
-    /// Work that is queued still runs.
+    /// Lets the stream's thread end, once it has run the work that is queued.
     pub fn close(&self) {
-        lock(&ALL).retain(|stream| !std::ptr::eq(&**stream, self));
+        lock(&OPEN_STREAMS).retain(|stream| !std::ptr::eq(&**stream, self));
         self.update(|state| state.is_closed = true);
     }
 
+    /// The open streams of a device.
     pub fn all_of(device: usize) -> Vec<Arc<Self>> {
-        lock(&ALL).iter().filter(|stream| stream.device == device).cloned().collect()
+        lock(&OPEN_STREAMS).iter().filter(|stream| stream.device == device).cloned().collect()
     }
 
     pub fn submit(&self, work: impl FnOnce() -> Result<(), Fault> + Send + 'static) {
@@ -63,13 +69,18 @@ impl Stream {
         });
     }
 
+    /// The point after all the work that has been submitted.
     pub fn end(self: &Arc<Self>) -> Point {
-        Point(self.clone(), lock(&self.state).submitted)
+        Point { stream: Arc::clone(self), position: lock(&self.state).submitted }
     }
 
-    /// Waits, and reports a failure once.
+    /// Waits for all the work that has been submitted. A failure is reported once, and then forgotten.
     pub fn synchronize(self: &Arc<Self>) -> Result<(), Fault> {
-        self.end().wait().inspect_err(|_| lock(&self.state).failed = None)
+        let outcome = self.end().wait();
+        if outcome.is_err() {
+            lock(&self.state).failed = None;
+        }
+        outcome
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -83,43 +94,54 @@ impl Stream {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Runs the queue until the stream is closed. The stream's `number` gives it delays of its own.
     fn serve(&self, number: u64) {
-        let is_due =
-            |state: &State| !state.queue.is_empty() && (state.awaited > state.completed || !settings().lazy);
         for position in 0_u64.. {
-            let Some(work) = self.wait_until(|state| state.is_closed || is_due(state)).queue.pop_front()
-            else {
-                return;
-            };
+            let next = self.wait_until(|state| state.is_closed || state.has_work_due()).queue.pop_front();
+            let Some(work) = next else { return };
             let settings = settings();
             if settings.delay > 0 {
-                std::thread::sleep(Duration::from_micros(
-                    scramble(settings.seed ^ number << 32 ^ position) % settings.delay,
-                ));
+                let random = scramble(settings.seed ^ number << 32 ^ position);
+                std::thread::sleep(Duration::from_micros(random % settings.delay));
             }
-            let has_failed = !matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(())));
+            let has_succeeded = matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(())));
             self.update(|state| {
-                state.failed = state.failed.or(has_failed.then_some(position));
+                if !has_succeeded && state.failed.is_none() {
+                    state.failed = Some(position);
+                }
                 state.completed += 1;
             });
         }
     }
 }
 
+/// A position in a stream, as an event holds it.
+#[derive(Clone)]
+pub struct Point {
+    stream: Arc<Stream>,
+    position: u64,
+}
+
 impl Point {
     pub fn is_reached(&self) -> bool {
-        lock(&self.0.state).completed >= self.1
+        lock(&self.stream.state).completed >= self.position
     }
 
-    /// Fails if work before this point did.
+    /// Waits for the work before this point, and fails if any of it did.
     pub fn wait(&self) -> Result<(), Fault> {
-        self.0.update(|state| state.awaited = state.awaited.max(self.1));
-        let failed = self.0.wait_until(|state| state.completed >= self.1).failed;
-        if failed.is_some_and(|position| position < self.1) { Err(Fault) } else { Ok(()) }
+        self.stream.update(|state| state.awaited = state.awaited.max(self.position));
+        let failed = self.stream.wait_until(|state| state.completed >= self.position).failed;
+        if failed.is_some_and(|failed| failed < self.position) {
+            return Err(Fault);
+        }
+        Ok(())
     }
 }
 
-fn scramble(value: u64) -> u64 {
-    (0..3).fold(value, |value, _| (value ^ value >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-        >> 16
+/// A hash that turns neighbouring numbers into unrelated ones.
+fn scramble(mut value: u64) -> u64 {
+    for _ in 0..3 {
+        value = (value ^ value >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    value >> 16
 }
