@@ -3,11 +3,11 @@
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backend {
-    /// Its name on the command line.
+    /// The backend's name on the command line.
     pub name: &'static str,
-    /// The Cargo feature that adds it, unless every build has it.
+    /// The Cargo feature that adds the backend, unless every build has it.
     pub feature: Option<&'static str>,
-    /// Whether building it needs a vendor's SDK.
+    /// Whether building the backend needs a vendor's SDK.
     pub needs_sdk: bool,
 }
 
@@ -22,18 +22,15 @@ impl Backend {
 
     /// The backends in a list separated by commas, where `all` stands for every one.
     pub fn select(list: &str) -> Result<Vec<Self>, String> {
-        let is_named = |backend: &Self, name: &str| name == backend.name || name == "all";
-        if let Some(name) =
-            list.split(',').find(|name| !Self::ALL.iter().any(|backend| is_named(backend, name)))
-        {
-            let known: Vec<_> = Self::ALL.iter().map(|backend| backend.name).collect();
-            return Err(format!("this version has no backend {name:?}; it has {}", known.join(", ")));
+        let names: Vec<_> = list.split(',').collect();
+        let known: Vec<_> = Self::ALL.iter().map(|backend| backend.name).collect();
+        for name in &names {
+            if *name != "all" && !known.contains(name) {
+                return Err(format!("this version has no backend {name:?}; it has {}", known.join(", ")));
+            }
         }
-        Ok(Self::ALL
-            .iter()
-            .copied()
-            .filter(|backend| list.split(',').any(|name| is_named(backend, name)))
-            .collect())
+        let is_selected = |backend: &Self| names.contains(&"all") || names.contains(&backend.name);
+        Ok(Self::ALL.iter().copied().filter(is_selected).collect())
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod backend;
 mod kernel_api;
+mod out_dir;
 #[cfg(feature = "bindgen")]
 pub mod paddle_headers;
 mod tool;

@@ -1,17 +1,19 @@
 //! Finding programs that the system has to provide.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// A program that Cargo cannot install.
 #[derive(Clone, Copy, Debug)]
 pub struct Tool {
-    /// What to tell someone who lacks it.
+    /// What to tell someone who lacks the program.
     pub description: &'static str,
-    /// The variable that names it.
+    /// The environment variable that can name the program.
     pub variable: &'static str,
+    /// The names to look for on the path, best first.
     names: &'static [&'static str],
-    /// Arguments with which a usable one succeeds.
+    /// Arguments with which a usable program succeeds.
     probe: &'static [&'static str],
 }
 
@@ -39,6 +41,7 @@ impl Tool {
         names: &["cmake"],
         probe: &["--version"],
     };
+
     /// MPICH's launcher.
     pub const MPICH: Self = Self {
         description: "MPICH (Debian: mpich and libmpich12)",
@@ -47,7 +50,7 @@ impl Tool {
         probe: &["--version"],
     };
 
-    /// Runs x86-64 programs as an older processor would.
+    /// The emulator that runs x86-64 programs as an older processor would.
     pub const QEMU_X86_64: Self = Self {
         description: "qemu-x86_64 (Debian: qemu-user)",
         variable: "QEMU_X86_64",
@@ -55,7 +58,7 @@ impl Tool {
         probe: &["--version"],
     };
 
-    /// Runs AArch64 programs.
+    /// The emulator that runs AArch64 programs.
     pub const QEMU_AARCH64: Self = Self {
         description: "qemu-aarch64 (Debian: qemu-user)",
         variable: "QEMU_AARCH64",
@@ -63,7 +66,7 @@ impl Tool {
         probe: &["--version"],
     };
 
-    /// Links AArch64 programs.
+    /// The compiler that links AArch64 programs.
     pub const CC_AARCH64: Self = Self {
         description: "aarch64-linux-gnu-gcc (Debian: gcc-aarch64-linux-gnu and libc6-dev-arm64-cross)",
         variable: "CC_AARCH64",
@@ -79,7 +82,7 @@ impl Tool {
         probe: &["--version"],
     };
 
-    /// What sets up a network namespace.
+    /// The program that sets up a network namespace.
     pub const IP: Self = Self {
         description: "the ip command (Debian: iproute2)",
         variable: "IP_COMMAND",
@@ -89,23 +92,34 @@ impl Tool {
 
     /// The program that its variable names, or else the first usable one on the path.
     pub fn find(&self) -> Result<PathBuf, String> {
-        let candidates = std::env::var_os(self.variable)
-            .map_or_else(|| self.names.iter().map(Into::into).collect(), |chosen| vec![chosen]);
-        let works = |program: &PathBuf| {
-            let status =
-                Command::new(program).args(self.probe).stdout(Stdio::null()).stderr(Stdio::null()).status();
-            status.is_ok_and(|status| status.success())
+        let candidates = match std::env::var_os(self.variable) {
+            Some(chosen) => vec![chosen],
+            None => self.names.iter().map(OsString::from).collect(),
         };
-        let found = candidates.into_iter().filter_map(|name| which::which(name).ok()).find(works);
-        found
-            .ok_or_else(|| format!("{} was not found; install it or set {}", self.description, self.variable))
+        for name in candidates {
+            if let Ok(program) = which::which(name)
+                && self.is_usable(&program)
+            {
+                return Ok(program);
+            }
+        }
+        Err(format!("{} was not found; install it or set {}", self.description, self.variable))
+    }
+
+    fn is_usable(&self, program: &Path) -> bool {
+        let status =
+            Command::new(program).args(self.probe).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        status.is_ok_and(|status| status.success())
     }
 }
 
 /// The library that bindgen parses headers with.
 #[cfg(feature = "libclang")]
 pub fn find_libclang() -> Result<PathBuf, String> {
-    let missing =
-        |_| "libclang (Debian: libclang-dev) was not found; install it or set LIBCLANG_PATH".to_owned();
-    clang_sys::load_manually().map(|library| library.path().to_owned()).map_err(missing)
+    match clang_sys::load_manually() {
+        Ok(library) => Ok(library.path().to_owned()),
+        Err(_) => {
+            Err("libclang (Debian: libclang-dev) was not found; install it or set LIBCLANG_PATH".into())
+        }
+    }
 }

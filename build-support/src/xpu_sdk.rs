@@ -9,16 +9,18 @@ pub struct XpuSdk {
 }
 
 impl XpuSdk {
-    /// The variable that names it.
+    /// The environment variable that names the SDK's folder.
     pub const VARIABLE: &str = "XPU_SDK_ROOT";
 
     /// The SDK that its variable names.
     pub fn find() -> Result<Self, String> {
-        let root = std::env::var_os(Self::VARIABLE).filter(|root| !root.is_empty()).ok_or(format!(
-            "the xpu backend needs Kunlun's SDK: set {} to the folder that has include/xpu/runtime.h, \
-             or build against a stand-in after `eval \"$(cargo xtask stand-ins)\"`",
-            Self::VARIABLE
-        ))?;
+        let Some(root) = std::env::var_os(Self::VARIABLE).filter(|root| !root.is_empty()) else {
+            return Err(format!(
+                "the xpu backend needs Kunlun's SDK: set {} to the folder that has include/xpu/runtime.h, \
+                 or build against a stand-in after `eval \"$(cargo xtask stand-ins)\"`",
+                Self::VARIABLE
+            ));
+        };
         Self::at(root.into())
     }
 
@@ -29,11 +31,16 @@ impl XpuSdk {
         let sdk = Self { includes: folders.into_iter().filter(|folder| folder.is_dir()).collect() };
         let lacks =
             |header| format!("{} is {}, which has no include/{header}", Self::VARIABLE, root.display());
-        sdk.header("xpu/runtime.h").ok_or(lacks("xpu/runtime.h"))?;
-        sdk.header("xpu/bkcl.h").or(sdk.header("bkcl.h")).ok_or(lacks("bkcl.h"))?;
+        if sdk.header("xpu/runtime.h").is_none() {
+            return Err(lacks("xpu/runtime.h"));
+        }
+        if sdk.header("xpu/bkcl.h").is_none() && sdk.header("bkcl.h").is_none() {
+            return Err(lacks("bkcl.h"));
+        }
         Ok(sdk)
     }
 
+    /// The path of the header that `#include <name>` would find.
     pub(crate) fn header(&self, name: &str) -> Option<PathBuf> {
         self.includes.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
     }

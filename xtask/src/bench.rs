@@ -1,14 +1,14 @@
-//! Benchmarks.
+//! `cargo xtask bench`: setting up each benchmark, and running it.
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use build_support::Tool;
 use clap::Subcommand;
 
-use crate::build::wheel;
+use crate::build::with_cpu_wheel;
 use crate::shell::{Run, cargo, target};
-use crate::venv::{DEVELOPMENT, PADDLE_2, PEERS};
+use crate::venv::{DEVELOPMENT, PADDLE_2, PEERS, Requirements};
 
 /// Measure speed
 #[derive(Subcommand)]
@@ -45,49 +45,36 @@ impl Bench {
                 .args(["bench", "--package", "oarlock-phi", "--bench", "kernels", "--"])
                 .args(args)
                 .run(),
-            Self::AllReduce => {
-                let launchers =
-                    [Tool::MPICH, Tool::OPEN_MPI].iter().map(|mpi| Tool::IP.find().and(mpi.find()));
-                let launchers = launchers.collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?;
-                // MPI listens on every interface, so it gets a network that has only loopback.
-                let runner = r#"target.'cfg(unix)'.runner = ["unshare", "-rn", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]"#;
-                cargo()
-                    .args([
-                        "bench",
-                        "--config",
-                        runner,
-                        "--package",
-                        "oarlock-fluid",
-                        "--bench",
-                        "all_reduce",
-                        "--",
-                    ])
-                    .args(launchers)
-                    .run()
-            }
-            Self::Sharing => script("bench/sharing.py"),
-            Self::Loading => script("bench/loading.py"),
-            Self::Page | Self::Shapes => {
-                let peers = PEERS.install()?;
-                peers.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
-                peers
-                    .python()
-                    .arg(if matches!(self, Self::Page) { "bench/page.py" } else { "bench/shapes.py" })
-                    .run()
-            }
-            Self::Peers { args } => {
-                let (models, peers) = (target().join("bench-models"), PEERS.install()?);
-                PADDLE_2.install()?.python().arg("bench/prepare.py").arg(&models).run()?;
-                peers.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
-                peers.python().arg("bench/compare.py").arg(&models).args(args).run()
-            }
+            Self::AllReduce => all_reduce(),
+            Self::Sharing => script(&DEVELOPMENT, "bench/sharing.py"),
+            Self::Loading => script(&DEVELOPMENT, "bench/loading.py"),
+            Self::Page => script(&PEERS, "bench/page.py"),
+            Self::Shapes => script(&PEERS, "bench/shapes.py"),
+            Self::Peers { args } => peers(&args),
         }
     }
 }
 
-/// Runs a benchmark that needs only the wheel.
-fn script(path: &str) -> Result<()> {
-    let venv = DEVELOPMENT.install()?;
-    venv.install_wheel(&wheel("cpu", true, &target().join("wheels"))?)?;
-    venv.python().arg(path).run()
+fn all_reduce() -> Result<()> {
+    // MPI listens on every interface, so it gets a network that has only loopback.
+    const RUNNER: &str =
+        r#"target.'cfg(unix)'.runner = ["unshare", "-rn", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]"#;
+    Tool::IP.find().map_err(Error::msg)?;
+    let mut bench = cargo();
+    bench.args(["bench", "--config", RUNNER, "--package", "oarlock-fluid", "--bench", "all_reduce", "--"]);
+    for mpi in [Tool::MPICH, Tool::OPEN_MPI] {
+        bench.arg(mpi.find().map_err(Error::msg)?);
+    }
+    bench.run()
+}
+
+/// Runs a Python benchmark on a fresh wheel.
+fn script(requirements: &Requirements, path: &str) -> Result<()> {
+    with_cpu_wheel(requirements)?.python().arg(path).run()
+}
+
+fn peers(args: &[OsString]) -> Result<()> {
+    let models = target().join("bench-models");
+    PADDLE_2.install()?.python().arg("bench/prepare.py").arg(&models).run()?;
+    with_cpu_wheel(&PEERS)?.python().arg("bench/compare.py").arg(&models).args(args).run()
 }

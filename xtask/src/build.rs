@@ -6,9 +6,8 @@ use anyhow::{Context, Error, Result};
 use build_support::{Backend, XpuSdk};
 use clap::Args;
 
-use crate::shell::{Run, cargo, target};
-use crate::stand_ins::Variables;
-use crate::venv::DEVELOPMENT;
+use crate::shell::{Run, Variables, cargo, target};
+use crate::venv::{DEVELOPMENT, Requirements, Venv};
 
 /// Build the command
 #[derive(Args)]
@@ -24,7 +23,12 @@ pub struct Build {
 impl Build {
     pub fn run(self) -> Result<()> {
         require_sdk(&self.backend)?;
-        cargo().args(["build", "--package", "oarlock"]).args(flags(&self.backend, self.release)?).run()
+        let mut build = cargo();
+        build.args(["build", "--package", "oarlock"]).args(feature_flags(&self.backend)?);
+        if self.release {
+            build.arg("--release");
+        }
+        build.run()
     }
 }
 
@@ -38,49 +42,59 @@ pub struct Wheel {
 
 impl Wheel {
     pub fn run(self) -> Result<()> {
-        println!(
-            "{}",
-            wheel(&self.backend.unwrap_or_else(without_sdk), true, &target().join("wheels"))?.display()
-        );
+        let backends = self.backend.unwrap_or_else(backends_without_sdk);
+        let wheel = release_wheel(&backends, &target().join("wheels"))?;
+        println!("{}", wheel.display());
         Ok(())
     }
 }
 
-/// The backends that need no SDK.
-fn without_sdk() -> String {
-    let backends = Backend::ALL
-        .iter()
-        .filter(|backend| !backend.needs_sdk && (backend.feature.is_none() || cfg!(target_os = "linux")));
-    backends.map(|backend| backend.name).collect::<Vec<_>>().join(",")
+/// The backends that can be built here without an SDK. All but the CPU's need Linux.
+fn backends_without_sdk() -> String {
+    let is_buildable =
+        |backend: &&Backend| !backend.needs_sdk && (backend.feature.is_none() || cfg!(target_os = "linux"));
+    let names: Vec<_> = Backend::ALL.iter().filter(is_buildable).map(|backend| backend.name).collect();
+    names.join(",")
 }
 
-/// Builds a wheel as the only one in `folder`.
-pub fn wheel(backends: &str, release: bool, folder: &Path) -> Result<PathBuf> {
-    require_sdk(backends).and_then(|()| wheel_with(backends, release, folder, &Variables::new()))
+/// Sets up an environment, and installs a fresh optimised wheel for the CPU in it.
+pub fn with_cpu_wheel(requirements: &Requirements) -> Result<Venv> {
+    let venv = requirements.install()?;
+    venv.install_wheel(&release_wheel("cpu", &target().join("wheels"))?)?;
+    Ok(venv)
 }
 
-/// Like [`wheel`], with more in the environment.
-pub fn wheel_with(backends: &str, release: bool, folder: &Path, variables: &Variables) -> Result<PathBuf> {
-    let (flags, venv) = (flags(backends, release)?, DEVELOPMENT.install()?);
-    let wheels = || {
-        let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        files.filter(|file| file.extension().is_some_and(|extension| extension == "whl"))
-    };
-    wheels().try_for_each(std::fs::remove_file)?;
+/// Builds an optimised wheel as the only one in `folder`.
+pub fn release_wheel(backends: &str, folder: &Path) -> Result<PathBuf> {
+    require_sdk(backends)?;
+    build_wheel(backends, &["--release"], folder, &Variables::new())
+}
+
+/// Builds a debug wheel, with `variables` that may name a stand-in for an SDK.
+pub fn debug_wheel(backends: &str, variables: &Variables) -> Result<PathBuf> {
+    build_wheel(backends, &[], &target().join("debug/wheels"), variables)
+}
+
+fn build_wheel(backends: &str, flags: &[&str], folder: &Path, variables: &Variables) -> Result<PathBuf> {
+    let features = feature_flags(backends)?;
+    let venv = DEVELOPMENT.install()?;
+    for old in wheels_in(folder) {
+        std::fs::remove_file(old)?;
+    }
     let mut maturin = venv.module("maturin");
-    maturin
-        .arg("build")
-        .args(flags)
-        .arg("--interpreter")
-        .arg(venv.interpreter())
-        .arg("--out")
-        .arg(folder)
-        .envs(variables.clone())
-        .run()?;
-    wheels().next().context("maturin made no wheel")
+    maturin.arg("build").args(features).args(flags).envs(variables);
+    maturin.arg("--interpreter").arg(venv.interpreter()).arg("--out").arg(folder).run()?;
+    wheels_in(folder).pop().context("maturin made no wheel")
 }
 
-/// Says what is missing before Cargo has built anything.
+/// The wheels in a folder, which need not exist.
+fn wheels_in(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    let files = entries.flatten().map(|entry| entry.path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "whl")).collect()
+}
+
+/// Fails if a backend's SDK is missing, before Cargo has spent time on anything else.
 fn require_sdk(backends: &str) -> Result<()> {
     if Backend::select(backends).map_err(Error::msg)?.iter().any(|backend| backend.needs_sdk) {
         XpuSdk::find().map_err(Error::msg)?;
@@ -88,11 +102,8 @@ fn require_sdk(backends: &str) -> Result<()> {
     Ok(())
 }
 
-fn flags(backends: &str, release: bool) -> Result<Vec<String>> {
-    let features =
-        Backend::select(backends).map_err(Error::msg)?.into_iter().filter_map(|backend| backend.feature);
-    Ok(features
-        .map(|feature| format!("--features={feature}"))
-        .chain(release.then(|| "--release".into()))
-        .collect())
+fn feature_flags(backends: &str) -> Result<Vec<String>> {
+    let backends = Backend::select(backends).map_err(Error::msg)?;
+    let features = backends.into_iter().filter_map(|backend| backend.feature);
+    Ok(features.map(|feature| format!("--features={feature}")).collect())
 }

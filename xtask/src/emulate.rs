@@ -1,29 +1,35 @@
-//! The kernels' tests on processors that this machine is not.
+//! `cargo xtask emulate`: the kernels' tests under QEMU, on processors that this machine is not.
+
+use std::process::Command;
 
 use anyhow::{Error, Result};
 use build_support::Tool;
 
 use crate::shell::{Run, cargo};
 
-const QUICK: [&str; 3] = ["--", "--skip", "larger_than_the_cache"];
+/// QEMU's names for a processor without AVX, and for one with AVX but without AVX2.
+const OLD_PROCESSORS: [&str; 2] = ["Nehalem", "SandyBridge,-x2apic,-tsc-deadline"];
 
 pub fn test() -> Result<()> {
-    let find = |tool: Tool| tool.find().map(|path| path.display().to_string()).map_err(Error::msg);
-    let kernels = || {
-        let mut test = cargo();
-        // Emulation is slow, and a wrong instruction shows in the first few cases.
-        test.args(["test", "--package", "oarlock-phi", "--test", "kernels"]).env("OARLOCK_TEST_CASES", "8");
-        test
-    };
-    for processor in ["Nehalem", "SandyBridge,-x2apic,-tsc-deadline"] {
+    for processor in OLD_PROCESSORS {
         let runner = format!("{} -cpu {processor}", find(Tool::QEMU_X86_64)?);
-        kernels().args(QUICK).env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner).run()?;
+        kernel_tests(&[]).env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner).run_some_tests()?;
     }
     let runner = format!("{} -L /usr/aarch64-linux-gnu", find(Tool::QEMU_AARCH64)?);
-    kernels()
-        .args(["--target", "aarch64-unknown-linux-gnu"])
-        .args(QUICK)
+    kernel_tests(&["--target", "aarch64-unknown-linux-gnu"])
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", find(Tool::CC_AARCH64)?)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", runner)
-        .run()
+        .run_some_tests()
+}
+
+fn find(tool: Tool) -> Result<String> {
+    Ok(tool.find().map_err(Error::msg)?.display().to_string())
+}
+
+/// A short run of the kernels' tests. Emulation is slow, and a wrong instruction shows in the first few cases.
+fn kernel_tests(cargo_flags: &[&str]) -> Command {
+    let mut test = cargo();
+    test.args(["test", "--package", "oarlock-phi", "--test", "kernels"]).args(cargo_flags);
+    test.args(["--", "--skip", "larger_than_the_cache"]).env("OARLOCK_TEST_CASES", "8");
+    test
 }

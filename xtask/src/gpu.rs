@@ -1,43 +1,54 @@
 //! The tests on a real GPU, here or on a machine that has no cargo and no network.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use crate::build::wheel;
+use crate::build::release_wheel;
 use crate::shell::{Run, cargo, command, target};
 use crate::venv::{CUDA, DEVELOPMENT};
 
+/// The script that runs the tests, whether they are packed or not.
+const SCRIPT: &str = "tests/gpu.sh";
 /// What the tests and the benchmark read, beside the wheel.
-const PACKED: [&str; 6] =
-    ["tests/python", "tests/fixtures", "tests/training", "examples/digits", "bench", "pyproject.toml"];
+const PACKED: [&str; 7] = [
+    "tests/python",
+    "tests/fixtures",
+    "tests/released",
+    "tests/training",
+    "examples/digits",
+    "bench",
+    "pyproject.toml",
+];
 
-fn kernel_tests() -> Result<PathBuf> {
-    let mut build = cargo();
-    build.args(
-        "test --package oarlock-phi --features cuda --test kernels --no-run --message-format json".split(' '),
-    );
-    let output = build.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the kernels' tests do not build");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let program =
-        messages.flatten().filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
-    program.context("cargo built no test")
-}
-
-/// The script that runs them, whether packed or not.
-fn script(python: &Path, kernels: &Path) -> Command {
-    let mut script = command("sh");
-    script.arg("tests/gpu.sh").env("PYTHON", python).env("KERNEL_TESTS", kernels);
-    script
-}
-
+/// Runs the tests on this machine's GPU.
 pub fn test() -> Result<()> {
     let venv = CUDA.install()?;
-    venv.install_wheel(&wheel("cuda", true, &target().join("gpu/wheels"))?)?;
-    script(&venv.interpreter(), &kernel_tests()?).run()
+    venv.install_wheel(&build_wheel()?)?;
+    let kernel_tests = build_kernel_tests()?;
+    command("sh").arg(SCRIPT).env("PYTHON", venv.interpreter()).env("KERNEL_TESTS", kernel_tests).run()
+}
+
+fn build_wheel() -> Result<PathBuf> {
+    release_wheel("cuda", &target().join("gpu/wheels"))
+}
+
+/// Builds the kernels' tests, and returns the program that Cargo's messages name last.
+fn build_kernel_tests() -> Result<PathBuf> {
+    let messages = cargo()
+        .args(["test", "--package", "oarlock-phi", "--features", "cuda", "--test", "kernels"])
+        .args(["--no-run", "--message-format", "json-render-diagnostics"])
+        .read()
+        .context("the kernels' tests do not build")?;
+    for line in messages.lines().rev() {
+        let message: serde_json::Value = serde_json::from_str(line)?;
+        if let Some(program) = message["executable"].as_str() {
+            return Ok(program.into());
+        }
+    }
+    bail!("cargo built no test")
 }
 
 /// Pack the GPU tests and a benchmark beside PyTorch as target/gpu-kit.tar.gz
@@ -50,26 +61,31 @@ pub struct Pack {
 
 impl Pack {
     pub fn run(self) -> Result<()> {
-        let (kit, wheel) = (target().join("gpu-kit"), wheel("cuda", true, &target().join("gpu/wheels"))?);
+        let wheel = build_wheel()?;
+        let kit = target().join("gpu-kit");
         if kit.exists() {
             std::fs::remove_dir_all(&kit)?;
         }
-        let install = || {
-            let mut pip = DEVELOPMENT.install()?.module("pip");
-            pip.args(["install", "--quiet", "--no-compile", "--target"]).arg(kit.join("site"));
-            anyhow::Ok(pip)
-        };
         // The last two are what pytest needs under Python 3.10.
-        install()?
-            .args(["pytest", "exceptiongroup", "tomli"])
-            .args(if self.libraries { CUDA.packages } else { &[] })
-            .run()?;
-        install()?.args(["--no-deps", "--upgrade"]).arg(wheel).run()?;
-        command("cp").args(["--recursive", "--parents", "tests/gpu.sh"]).args(PACKED).arg(&kit).run()?;
-        command("strip").arg(kernel_tests()?).arg("-o").arg(kit.join("kernel-tests")).run()?;
+        let mut packages = vec!["pytest", "exceptiongroup", "tomli"];
+        if self.libraries {
+            packages.extend(CUDA.packages);
+        }
+        pip_install_into(&kit)?.args(packages).run()?;
+        pip_install_into(&kit)?.args(["--no-deps", "--upgrade"]).arg(wheel).run()?;
+        command("cp").args(["--recursive", "--parents", SCRIPT]).args(PACKED).arg(&kit).run()?;
+        command("strip").arg(build_kernel_tests()?).arg("-o").arg(kit.join("kernel-tests")).run()?;
+
         let archive = target().join("gpu-kit.tar.gz");
         command("tar").arg("-czf").arg(&archive).arg("-C").arg(target()).arg("gpu-kit").run()?;
         println!("{}: unpack it, and run `sh gpu-kit/tests/gpu.sh --bench`", archive.display());
         Ok(())
     }
+}
+
+/// A command that installs its arguments in the kit's own folder of packages.
+fn pip_install_into(kit: &Path) -> Result<Command> {
+    let mut pip = DEVELOPMENT.install()?.module("pip");
+    pip.args(["install", "--quiet", "--no-compile", "--target"]).arg(kit.join("site"));
+    Ok(pip)
 }

@@ -2,13 +2,16 @@
 
 mod bench;
 mod build;
-mod check;
+mod differential;
 mod emulate;
 mod fixtures;
 mod gpu;
+mod lint;
 mod shell;
+mod skips;
 mod stand_ins;
 mod structure;
+mod test;
 mod venv;
 
 use std::process::ExitCode;
@@ -21,9 +24,9 @@ use clap::Parser;
 enum Task {
     Build(build::Build),
     Wheel(build::Wheel),
-    Test(check::Test),
+    Test(test::Test),
     Pack(gpu::Pack),
-    /// Run rustfmt, clippy, ruff and mypy
+    /// Run rustfmt, the structure checks, clippy, the check of the released interface, ruff and mypy
     Lint,
     Structure(structure::Structure),
     /// Build the sim plugin and the stand-ins for CUDA and XPU, and print the `export` lines that make them visible
@@ -50,16 +53,20 @@ fn main() -> ExitCode {
         Task::Wheel(task) => task.run(),
         Task::Test(task) => task.run(),
         Task::Pack(task) => task.run(),
-        Task::Lint => check::lint(),
+        Task::Lint => lint::run(),
         Task::Structure(task) => task.run(),
         Task::StandIns => stand_ins::print_exports(),
         Task::Emulate => emulate::test(),
-        Task::Operators => check::write_operators(),
-        Task::Differential { args } => check::differential(&args),
+        Task::Operators => test::write_operators(),
+        Task::Differential { args } => differential::run(&args),
         Task::Fixtures(task) => task.run(),
         Task::Bench(task) => task.run(),
     };
-    outcome
-        .inspect_err(|error| eprintln!("error: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -1,10 +1,15 @@
 //! Running programs from the workspace's root.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+
+/// Environment variables, by name, for the programs that a task starts.
+pub type Variables = BTreeMap<&'static str, PathBuf>;
 
 /// The workspace's root.
 pub fn root() -> &'static Path {
@@ -42,6 +47,10 @@ pub trait Run {
 
     /// Runs the command, and returns its standard output.
     fn read(&mut self) -> Result<String>;
+
+    /// Like [`Run::run`], for `cargo test` with a filter. Cargo succeeds even if the filter matches no test,
+    /// or only ignored ones; this does not.
+    fn run_some_tests(&mut self) -> Result<()>;
 }
 
 impl Run for Command {
@@ -60,9 +69,45 @@ impl Run for Command {
         ensure!(output.status.success(), "`{line}` failed ({})", output.status);
         Ok(String::from_utf8(output.stdout)?)
     }
+
+    fn run_some_tests(&mut self) -> Result<()> {
+        let line = command_line(self);
+        eprintln!("$ {line}");
+        let mut child =
+            self.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot start `{line}`"))?;
+        let mut passed = 0;
+        for printed in BufReader::new(child.stdout.take().context("the output is not piped")?).split(b'\n') {
+            let printed = String::from_utf8_lossy(&printed?).into_owned();
+            println!("{printed}");
+            passed += passed_count(&printed).unwrap_or(0);
+        }
+        let status = child.wait()?;
+        ensure!(status.success(), "`{line}` failed ({status})");
+        ensure!(passed > 0, "`{line}` ran no test");
+        Ok(())
+    }
+}
+
+/// The count in a summary such as `test result: ok. 7 passed; 0 failed; …`.
+fn passed_count(line: &str) -> Option<usize> {
+    let (before, _) = line.strip_prefix("test result: ")?.split_once(" passed;")?;
+    before.rsplit(' ').next()?.parse().ok()
 }
 
 fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_in_which_no_test_passed_fails() {
+        let run = |summary: &str| command("echo").arg(summary).run_some_tests();
+        assert!(run("test result: ok. 10 passed; 0 failed; 0 ignored").is_ok());
+        let error = run("test result: ok. 0 passed; 0 failed; 3 ignored").unwrap_err();
+        assert!(error.to_string().ends_with("ran no test"), "{error}");
+    }
 }

@@ -1,43 +1,50 @@
-//! The simulated devices.
+//! Building the simulated devices, and finding the variables that make them visible to oarlock.
 
-use std::path::PathBuf;
+use std::io::stderr;
 
 use anyhow::{Error, Result};
 use build_support::{Tool, XpuSdk};
 
-use crate::shell::{Run, cargo, command, target};
+use crate::shell::{Run, Variables, cargo, command, target};
 
-pub type Variables = Vec<(&'static str, PathBuf)>;
+/// Builds every stand-in.
+pub fn all() -> Result<Variables> {
+    let mut variables = plugin()?;
+    variables.extend(vendors()?);
+    Ok(variables)
+}
 
-/// Builds the `sim` plugin, and returns the variables that make it visible.
-pub fn plugin() -> Result<Variables> {
+/// Builds the `sim` plugin.
+fn plugin() -> Result<Variables> {
     cargo().args(["build", "--package", "oarlock-sim"]).run()?;
     let plugins = target().join("stand-ins/plugins");
     std::fs::create_dir_all(&plugins)?;
-    // Renamed into place, as writing over a library would break a process that has it loaded.
+    // The copy is renamed into place, as writing over a library would break a process that has it loaded.
     std::fs::copy(target().join("debug/libsim.so"), plugins.join("libsim.new"))?;
     std::fs::rename(plugins.join("libsim.new"), plugins.join("libsim.so"))?;
-    Ok(vec![("CUSTOM_DEVICE_ROOT", plugins)])
+    Ok(Variables::from([("CUSTOM_DEVICE_ROOT", plugins)]))
 }
 
-/// The same for CUDA's libraries and the XPU SDK. Their kernels get a cache apart from the user's.
+/// Builds the stand-ins for CUDA's libraries and the XPU SDK. Their kernels get a cache apart from the user's.
 pub fn vendors() -> Result<Variables> {
-    let (cmake, built) = (Tool::CMAKE.find().map_err(Error::msg)?, target().join("stand-ins/vendors"));
-    // The standard output is for the shell.
-    command(&cmake).args(["-S", "tests/stand-ins", "-B"]).arg(&built).stdout(std::io::stderr()).run()?;
+    let cmake = Tool::CMAKE.find().map_err(Error::msg)?;
+    let built = target().join("stand-ins/vendors");
     let jobs = std::thread::available_parallelism()?.to_string();
-    command(&cmake).arg("--build").arg(&built).args(["--parallel", &jobs]).stdout(std::io::stderr()).run()?;
-    Ok(vec![
+    // CMake's output is diverted, since a shell evaluates that of `print_exports`.
+    command(&cmake).args(["-S", "tests/stand-ins", "-B"]).arg(&built).stdout(stderr()).run()?;
+    command(&cmake).arg("--build").arg(&built).args(["--parallel", &jobs]).stdout(stderr()).run()?;
+    Ok(Variables::from([
         ("OARLOCK_CUDA_PATH", built.join("cuda")),
         ("OARLOCK_CACHE_DIR", target().join("stand-ins/cache")),
         (XpuSdk::VARIABLE, built.join("xpu")),
-    ])
+    ]))
 }
 
-/// Prints only lines for a shell to evaluate.
+/// Builds every stand-in, and prints only lines for a shell to evaluate.
 pub fn print_exports() -> Result<()> {
-    for (variable, path) in [plugin()?, vendors()?].concat() {
-        println!("export {variable}='{}'", path.display().to_string().replace('\'', r"'\''"));
+    for (variable, path) in all()? {
+        let quoted = path.display().to_string().replace('\'', r"'\''");
+        println!("export {variable}='{quoted}'");
     }
     Ok(())
 }

@@ -8,26 +8,33 @@ use build_support::Tool;
 
 use crate::shell::{Run, command, target};
 
+/// The packages of one environment.
 pub struct Requirements {
+    /// The name of the environment's folder.
     name: &'static str,
     pub packages: &'static [&'static str],
 }
 
+/// What builds the wheel and runs the Python tests.
 pub const DEVELOPMENT: Requirements =
     Requirements { name: "dev", packages: &["maturin~=1.16", "numpy", "pytest", "mypy==2.5.0"] };
 /// A user of `paddle.inference`, with its models and without Paddle.
 pub const CLIENT: Requirements =
     Requirements { name: "client", packages: &["rapidocr-paddle==1.4.5", "opencv-python-headless"] };
+/// The Python linters. Their versions are exact, since a new one may find new faults.
 pub const LINTERS: Requirements =
     Requirements { name: "lint", packages: &["ruff==0.17.8", "mypy==2.5.0", "numpy"] };
+/// The Paddle that exports legacy programs.
 pub const PADDLE_2: Requirements = Requirements {
     name: "paddle2",
     packages: &["paddlepaddle==2.6.2", "paddle2onnx==1.3.1", "numpy<2", "setuptools", "packaging"],
 };
+/// The Paddle that exports PIR programs.
 pub const PADDLE_3: Requirements = Requirements {
     name: "paddle3",
     packages: &["paddlepaddle==3.3.1", "scikit-learn", "setuptools", "packaging"],
 };
+/// The engines that the benchmarks compare with.
 pub const PEERS: Requirements = Requirements {
     name: "peers",
     packages: &[
@@ -40,7 +47,9 @@ pub const PEERS: Requirements = Requirements {
     ],
 };
 
+/// NVIDIA's compiler, which checks the CUDA kernels without a GPU.
 pub const NVRTC: Requirements = Requirements { name: "nvrtc", packages: &["nvidia-cuda-nvrtc-cu12~=12.9"] };
+/// What the tests on a real GPU need.
 pub const CUDA: Requirements = Requirements {
     name: "cuda",
     packages: &[
@@ -53,34 +62,39 @@ pub const CUDA: Requirements = Requirements {
     ],
 };
 
-pub struct Venv(PathBuf);
+/// A virtual environment that has been set up.
+pub struct Venv {
+    folder: PathBuf,
+}
 
 impl Requirements {
     /// The environment with these packages. It is made again if the list has changed.
     pub fn install(&self) -> Result<Venv> {
-        let venv = Venv(target().join("venvs").join(self.name));
-        let (stamp, wanted) = (venv.0.join("requirements.txt"), self.packages.join("\n"));
-        if !venv.interpreter().exists() || std::fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
-            command(Tool::PYTHON.find().map_err(Error::msg)?)
-                .args(["-m", "venv", "--clear"])
-                .arg(&venv.0)
-                .run()?;
-            venv.module("pip").args(["install", "--quiet"]).args(self.packages).run()?;
-            std::fs::write(stamp, wanted)?;
+        let venv = Venv { folder: target().join("venvs").join(self.name) };
+        let record = venv.folder.join("requirements.txt");
+        let wanted = self.packages.join("\n");
+        let is_current = std::fs::read_to_string(&record).is_ok_and(|installed| installed == wanted);
+        if is_current && venv.interpreter().exists() {
+            return Ok(venv);
         }
+        let python = Tool::PYTHON.find().map_err(Error::msg)?;
+        command(python).args(["-m", "venv", "--clear"]).arg(&venv.folder).run()?;
+        venv.module("pip").args(["install", "--quiet"]).args(self.packages).run()?;
+        std::fs::write(record, wanted)?;
         Ok(venv)
     }
 }
 
 impl Venv {
     pub fn interpreter(&self) -> PathBuf {
-        self.0.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" })
+        self.folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" })
     }
 
     pub fn python(&self) -> Command {
         command(self.interpreter())
     }
 
+    /// A command that runs `python -m NAME`.
     pub fn module(&self, name: &str) -> Command {
         let mut python = self.python();
         python.args(["-m", name]);
@@ -88,13 +102,11 @@ impl Venv {
     }
 
     pub fn site_packages(&self) -> Result<PathBuf> {
-        let output = self
-            .python()
-            .args(["-c", "import sysconfig; print(sysconfig.get_path('platlib'), end='')"])
-            .output()?;
-        Ok(PathBuf::from(String::from_utf8(output.stdout)?))
+        let script = "import sysconfig; print(sysconfig.get_path('platlib'), end='')";
+        Ok(self.python().args(["-c", script]).read()?.into())
     }
 
+    /// Installs a wheel over any earlier build, which has the same version.
     pub fn install_wheel(&self, wheel: &Path) -> Result<()> {
         self.module("pip").args(["install", "--quiet", "--force-reinstall", "--no-deps"]).arg(wheel).run()
     }
