@@ -145,42 +145,48 @@ impl Driver for Plugin {
         Ok(Handle(stream))
     }
 
-    fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()> {
-        // SAFETY: only a `Stream` that is being dropped calls this, with the handle that it owns.
+    unsafe fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream that nothing will use again.
         unsafe { call!(self, destroy_stream(id(device), stream.0)) }?.check()
     }
 
-    fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()> {
-        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+    unsafe fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream.
         unsafe { call!(self, synchronize_stream(id(device), stream.0)) }?.check()
     }
 
-    fn query_stream(&self, device: u32, stream: Handle) -> Result<bool> {
-        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+    unsafe fn query_stream(&self, device: u32, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live stream.
         let reply = unsafe { call!(self, query_stream(id(device), stream.0)) }?;
-        is_done(reply.status, || self.synchronize_stream(device, stream))
+        // SAFETY: as above.
+        is_done(reply.status, || unsafe { self.synchronize_stream(device, stream) })
     }
 
-    fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+    unsafe fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream and a live event.
         let is_queued =
             unsafe { call!(self, stream_wait_event(id(device), stream.0, event.0)) }?.was_done()?;
+        if is_queued {
+            return Ok(());
+        }
         // Paddle does nothing without the entry, which is right only if the streams are not really separate.
-        if is_queued { Ok(()) } else { self.synchronize_event(device, event) }
+        // SAFETY: the caller promises a live event.
+        unsafe { self.synchronize_event(device, event) }
     }
 
-    fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
+    unsafe fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
         unsafe extern "C" fn set(_: abi::Device, _: abi::Stream, timestamp: *mut c_void, _: *mut Status) {
             // SAFETY: it is the box made below, and a plugin calls back once.
             unsafe { Box::from_raw(timestamp.cast::<Timestamp>()) }.set();
         }
         if self.interface.stream_add_callback.is_none() {
-            self.synchronize_stream(device, stream)?;
+            // SAFETY: the caller promises a live stream.
+            unsafe { self.synchronize_stream(device, stream) }?;
             timestamp.set();
             return Ok(());
         }
         let timestamp = Box::into_raw(Box::new(timestamp));
-        // SAFETY: the handle is that of a live `Stream`, and `set` takes the box with its own type.
+        // SAFETY: the caller promises a live stream, and `set` takes the box with its own type.
         unsafe {
             call!(self, stream_add_callback(id(device), stream.0, set as abi::Callback, timestamp.cast()))
         }?
@@ -194,25 +200,26 @@ impl Driver for Plugin {
         Ok(Handle(event))
     }
 
-    fn destroy_event(&self, device: u32, event: Handle) -> Result<()> {
-        // SAFETY: only an `Event` that is being dropped calls this, with the handle that it owns.
+    unsafe fn destroy_event(&self, device: u32, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live event that nothing will use again.
         unsafe { call!(self, destroy_event(id(device), event.0)) }?.check()
     }
 
-    fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+    unsafe fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream and a live event.
         unsafe { call!(self, record_event(id(device), stream.0, event.0)) }?.check()
     }
 
-    fn synchronize_event(&self, device: u32, event: Handle) -> Result<()> {
-        // SAFETY: the handle is that of a live `Event`, as `Driver` requires.
+    unsafe fn synchronize_event(&self, device: u32, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live event.
         unsafe { call!(self, synchronize_event(id(device), event.0)) }?.check()
     }
 
-    fn query_event(&self, device: u32, event: Handle) -> Result<bool> {
-        // SAFETY: the handle is that of a live `Event`, as `Driver` requires.
+    unsafe fn query_event(&self, device: u32, event: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live event.
         let reply = unsafe { call!(self, query_event(id(device), event.0)) }?;
-        is_done(reply.status, || self.synchronize_event(device, event))
+        // SAFETY: as above.
+        is_done(reply.status, || unsafe { self.synchronize_event(device, event) })
     }
 
     unsafe fn copy(
@@ -231,7 +238,8 @@ impl Driver for Plugin {
                 return Ok(());
             }
             // The blocking copies wait for no stream.
-            self.synchronize_stream(device, stream)?;
+            // SAFETY: the caller promises a live stream.
+            unsafe { self.synchronize_stream(device, stream) }?;
         }
         // SAFETY: the caller promises that the ranges are where `direction` says.
         let reply = unsafe {

@@ -39,9 +39,9 @@ pub enum Priority {
 
 /// Memory, streams, events and copies on the devices of one kind.
 ///
-/// `device` is the index of the calling thread's current device, and handles are that device's own, alive
-/// and made by this driver. [`Device`](super::Device), [`Stream`](super::Stream) and
-/// [`Event`](super::Event) see to that; nothing else calls these.
+/// `device` is the index of the calling thread's current device. A handle is *live* if this driver made it for that
+/// device, as the kind of object that the method takes, and has not destroyed it. [`Stream`](super::Stream) and
+/// [`Event`](super::Event) are the safe owners of handles.
 pub trait Driver: Any + Send + Sync {
     /// A line for people, such as where the driver came from.
     fn description(&self, device: u32) -> String;
@@ -86,39 +86,66 @@ pub trait Driver: Any + Send + Sync {
     fn create_stream(&self, device: u32, priority: Priority) -> Result<Handle>;
 
     /// Destroys a stream that has no work left.
-    fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// The handle must be live, and may not be used again.
+    unsafe fn destroy_stream(&self, device: u32, stream: Handle) -> Result<()>;
 
     /// Waits for a stream's work, and reports a failure in it.
-    fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn synchronize_stream(&self, device: u32, stream: Handle) -> Result<()>;
 
     /// Whether a stream's work is done.
-    fn query_stream(&self, device: u32, stream: Handle) -> Result<bool>;
+    ///
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn query_stream(&self, device: u32, stream: Handle) -> Result<bool>;
 
     /// Makes a stream's later work wait for an event's latest recording.
-    fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// Both handles must be live.
+    unsafe fn wait_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
 
     /// Has `timestamp` set when the stream gets to this point.
-    fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()>;
+    ///
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()>;
 
     /// A new event, which counts as reached until it is recorded.
     fn create_event(&self, device: u32) -> Result<Handle>;
 
     /// Destroys an event. Streams may still be waiting for it.
-    fn destroy_event(&self, device: u32, event: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// The handle must be live, and may not be used again.
+    unsafe fn destroy_event(&self, device: u32, event: Handle) -> Result<()>;
 
     /// Makes an event mark the work that is queued on a stream so far.
-    fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// Both handles must be live.
+    unsafe fn record_event(&self, device: u32, stream: Handle, event: Handle) -> Result<()>;
 
     /// Waits for the work that an event marks.
-    fn synchronize_event(&self, device: u32, event: Handle) -> Result<()>;
+    ///
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn synchronize_event(&self, device: u32, event: Handle) -> Result<()>;
 
     /// Whether the work that an event marks is done.
-    fn query_event(&self, device: u32, event: Handle) -> Result<bool>;
+    ///
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn query_event(&self, device: u32, event: Handle) -> Result<bool>;
 
     /// Queues a copy on a stream, or without one makes it at once. `ends` has the target and then the source.
     ///
     /// # Safety
-    /// Both ranges must be where `direction` says, and stay valid until the copy is done.
+    /// The stream must be live. Both ranges must be where `direction` says, and stay valid until the copy is done.
     unsafe fn copy(
         &self,
         device: u32,

@@ -69,7 +69,8 @@ impl Stream {
     /// Waits for the work queued so far, and reports a failure in it.
     pub fn synchronize(&self) -> Result<()> {
         let ticket = self.0.issued.load(SeqCst);
-        self.device().call(|driver, index| driver.synchronize_stream(index, self.handle()))?;
+        // SAFETY: the stream owns its handle.
+        self.device().call(|driver, index| unsafe { driver.synchronize_stream(index, self.handle()) })?;
         self.0.finished.fetch_max(ticket, SeqCst);
         release_finished();
         Ok(())
@@ -77,7 +78,8 @@ impl Stream {
 
     /// Whether the work queued so far is done.
     pub fn query(&self) -> Result<bool> {
-        self.device().call(|driver, index| driver.query_stream(index, self.handle()))
+        // SAFETY: the stream owns its handle.
+        self.device().call(|driver, index| unsafe { driver.query_stream(index, self.handle()) })
     }
 
     /// Makes later work here wait for the event's latest recording. The host waits instead if the event is
@@ -86,7 +88,8 @@ impl Stream {
         if !std::ptr::eq(event.device, self.device()) {
             return event.synchronize();
         }
-        self.device().call(|driver, index| driver.wait_event(index, self.handle(), event.handle))
+        // SAFETY: the stream and the event own their handles, and are on this device.
+        self.device().call(|driver, index| unsafe { driver.wait_event(index, self.handle(), event.handle) })
     }
 
     /// A new event that marks the work queued so far.
@@ -99,7 +102,10 @@ impl Stream {
     /// When the work queued so far ends.
     pub fn timestamp(&self) -> Result<Timestamp> {
         let timestamp = Timestamp::default();
-        self.device().call(|driver, index| driver.mark_time(index, self.handle(), timestamp.clone()))?;
+        self.device().call(|driver, index| {
+            // SAFETY: the stream owns its handle.
+            unsafe { driver.mark_time(index, self.handle(), timestamp.clone()) }
+        })?;
         Ok(timestamp)
     }
 
@@ -145,8 +151,10 @@ impl Drop for OwnedStream {
     fn drop(&mut self) {
         // Nobody is left to hear of a failure.
         let _ = self.device.call(|driver, index| {
-            let _ = driver.synchronize_stream(index, self.handle);
-            driver.destroy_stream(index, self.handle)
+            // SAFETY: the stream owns its handle.
+            let _ = unsafe { driver.synchronize_stream(index, self.handle) };
+            // SAFETY: the handle goes with its owner.
+            unsafe { driver.destroy_stream(index, self.handle) }
         });
     }
 }
@@ -173,17 +181,20 @@ impl Event {
     pub fn record(&self, stream: &Stream) -> Result<()> {
         let place = stream.device().place();
         enforce_eq!(place, self.device.place(), InvalidArgument, "the stream is another device's");
-        self.device.call(|driver, index| driver.record_event(index, stream.handle(), self.handle))
+        // SAFETY: the stream and the event own their handles, and are on this device.
+        self.device.call(|driver, index| unsafe { driver.record_event(index, stream.handle(), self.handle) })
     }
 
     /// Waits for the marked work, and reports a failure in it.
     pub fn synchronize(&self) -> Result<()> {
-        self.device.call(|driver, index| driver.synchronize_event(index, self.handle))
+        // SAFETY: the event owns its handle.
+        self.device.call(|driver, index| unsafe { driver.synchronize_event(index, self.handle) })
     }
 
     /// Whether the marked work is done.
     pub fn query(&self) -> Result<bool> {
-        self.device.call(|driver, index| driver.query_event(index, self.handle))
+        // SAFETY: the event owns its handle.
+        self.device.call(|driver, index| unsafe { driver.query_event(index, self.handle) })
     }
 }
 
@@ -200,6 +211,7 @@ impl Fence for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        let _ = self.device.call(|driver, index| driver.destroy_event(index, self.handle));
+        // SAFETY: the event owns its handle, which goes with it.
+        let _ = self.device.call(|driver, index| unsafe { driver.destroy_event(index, self.handle) });
     }
 }

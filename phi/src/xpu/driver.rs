@@ -130,35 +130,37 @@ impl Driver for Xpu {
         Ok(handle)
     }
 
-    fn destroy_stream(&self, _: u32, stream: Handle) -> Result<()> {
+    unsafe fn destroy_stream(&self, _: u32, stream: Handle) -> Result<()> {
         // The stream is dropped outside the lock, since that calls the runtime.
         let owned = self.streams.lock().remove(&stream.0.addr());
         drop(owned);
         Ok(())
     }
 
-    fn synchronize_stream(&self, _: u32, stream: Handle) -> Result<()> {
-        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+    unsafe fn synchronize_stream(&self, _: u32, stream: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream.
         unsafe { self.xre.synchronize_stream(stream) }
     }
 
     /// The runtime has no way to ask without waiting.
-    fn query_stream(&self, device: u32, stream: Handle) -> Result<bool> {
-        self.synchronize_stream(device, stream)?;
+    unsafe fn query_stream(&self, device: u32, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live stream.
+        unsafe { self.synchronize_stream(device, stream) }?;
         Ok(true)
     }
 
-    fn wait_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
+    unsafe fn wait_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
         if !self.is_recorded(event) {
             return Ok(());
         }
-        // SAFETY: the handles are those of a live `Stream` and `Event`, and the event has been recorded.
+        // SAFETY: the caller promises live handles, and the event has been recorded.
         unsafe { self.xre.wait_for_event(stream, event) }
     }
 
     /// The runtime has no callbacks, so this waits.
-    fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
-        self.synchronize_stream(device, stream)?;
+    unsafe fn mark_time(&self, device: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
+        // SAFETY: the caller promises a live stream.
+        unsafe { self.synchronize_stream(device, stream) }?;
         timestamp.set();
         Ok(())
     }
@@ -167,30 +169,31 @@ impl Driver for Xpu {
         self.xre.create_event()
     }
 
-    fn destroy_event(&self, _: u32, event: Handle) -> Result<()> {
+    unsafe fn destroy_event(&self, _: u32, event: Handle) -> Result<()> {
         self.recorded_events.lock().remove(&event.0.addr());
-        // SAFETY: only an `Event` that is being dropped calls this, with the handle that it owns.
+        // SAFETY: the caller promises a live event that nothing will use again.
         unsafe { self.xre.destroy_event(event) }
     }
 
-    fn record_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+    unsafe fn record_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream and a live event.
         unsafe { self.xre.record_event(event, stream) }?;
         self.recorded_events.lock().insert(event.0.addr());
         Ok(())
     }
 
-    fn synchronize_event(&self, _: u32, event: Handle) -> Result<()> {
+    unsafe fn synchronize_event(&self, _: u32, event: Handle) -> Result<()> {
         if !self.is_recorded(event) {
             return Ok(());
         }
-        // SAFETY: the handle is that of a live `Event`, and it has been recorded.
+        // SAFETY: the caller promises a live event, and it has been recorded.
         unsafe { self.xre.synchronize_event(event) }
     }
 
     /// The runtime has no way to ask without waiting.
-    fn query_event(&self, device: u32, event: Handle) -> Result<bool> {
-        self.synchronize_event(device, event)?;
+    unsafe fn query_event(&self, device: u32, event: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live event.
+        unsafe { self.synchronize_event(device, event) }?;
         Ok(true)
     }
 
@@ -208,7 +211,8 @@ impl Driver for Xpu {
                 return Ok(());
             }
             // The blocking copy waits for no stream.
-            self.synchronize_stream(device, stream)?;
+            // SAFETY: the caller promises a live stream.
+            unsafe { self.synchronize_stream(device, stream) }?;
         }
         // SAFETY: the caller promises that the ranges are where `direction` says.
         unsafe { self.xre.copy(direction, to, from, bytes) }
@@ -222,7 +226,7 @@ impl Driver for Xpu {
         bytes: usize,
     ) -> Result<bool> {
         if let Some(stream) = stream {
-            // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+            // SAFETY: the caller promises a live stream.
             unsafe { self.xre.synchronize_stream(stream) }?;
         }
         // SAFETY: the caller promises that each range is on its device.

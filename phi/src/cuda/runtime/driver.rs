@@ -155,32 +155,32 @@ impl Driver for Cuda {
         Ok(Handle(driver::create_stream(priority)?.cast()))
     }
 
-    fn destroy_stream(&self, _: u32, stream: Handle) -> Result<()> {
+    unsafe fn destroy_stream(&self, _: u32, stream: Handle) -> Result<()> {
         // The state is dropped outside the lock, since freeing its memory may destroy another stream.
         let state = self.streams.lock().remove(&stream.0.addr());
         drop(state);
-        // SAFETY: only a `Stream` that is being dropped calls this, with the handle that it owns.
+        // SAFETY: the caller promises a live stream that nothing will use again.
         unsafe { driver::destroy_stream(stream.0.cast()) }
     }
 
-    fn synchronize_stream(&self, _: u32, stream: Handle) -> Result<()> {
-        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+    unsafe fn synchronize_stream(&self, _: u32, stream: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream.
         unsafe { driver::synchronize_stream(stream.0.cast()) }?;
         self.stream_state(stream).take_fault()
     }
 
-    fn query_stream(&self, _: u32, stream: Handle) -> Result<bool> {
-        // SAFETY: the handle is that of a live `Stream`, as `Driver` requires.
+    unsafe fn query_stream(&self, _: u32, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live stream.
         unsafe { driver::is_stream_done(stream.0.cast()) }
     }
 
-    fn wait_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+    unsafe fn wait_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream and a live event.
         unsafe { driver::wait_for_event(stream.0.cast(), event.0.cast()) }
     }
 
-    fn mark_time(&self, _: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
-        // SAFETY: the handle is that of a live `Stream`, and the callback only reads the clock.
+    unsafe fn mark_time(&self, _: u32, stream: Handle, timestamp: Timestamp) -> Result<()> {
+        // SAFETY: the caller promises a live stream, and the callback only reads the clock.
         unsafe { driver::queue_callback(stream.0.cast(), move || timestamp.set()) }
     }
 
@@ -188,23 +188,23 @@ impl Driver for Cuda {
         Ok(Handle(driver::create_event()?.cast()))
     }
 
-    fn destroy_event(&self, _: u32, event: Handle) -> Result<()> {
-        // SAFETY: only an `Event` that is being dropped calls this, with the handle that it owns.
+    unsafe fn destroy_event(&self, _: u32, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live event that nothing will use again.
         unsafe { driver::destroy_event(event.0.cast()) }
     }
 
-    fn record_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: the handles are those of a live `Stream` and `Event`, as `Driver` requires.
+    unsafe fn record_event(&self, _: u32, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live stream and a live event.
         unsafe { driver::record_event(event.0.cast(), stream.0.cast()) }
     }
 
-    fn synchronize_event(&self, _: u32, event: Handle) -> Result<()> {
-        // SAFETY: the handle is that of a live `Event`, as `Driver` requires.
+    unsafe fn synchronize_event(&self, _: u32, event: Handle) -> Result<()> {
+        // SAFETY: the caller promises a live event.
         unsafe { driver::synchronize_event(event.0.cast()) }
     }
 
-    fn query_event(&self, _: u32, event: Handle) -> Result<bool> {
-        // SAFETY: the handle is that of a live `Event`, as `Driver` requires.
+    unsafe fn query_event(&self, _: u32, event: Handle) -> Result<bool> {
+        // SAFETY: the caller promises a live event.
         unsafe { driver::is_event_done(event.0.cast()) }
     }
 
