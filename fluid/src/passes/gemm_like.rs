@@ -1,7 +1,7 @@
 //! A convolution or a matrix product by constant weights, as the rules that extend one see it.
 
 use phi::kernel::{Decline, require};
-use phi::ops::{Conv2d, Conv2dTranspose, Epilogue, MatMul};
+use phi::ops::{ChannelRuns, Epilogue};
 use phi::shape::Shape;
 use phi::{DenseTensor, Result};
 
@@ -34,7 +34,7 @@ impl GemmLike {
 
         let weights = graph.constant(node.inputs[1]).ok_or("the weights are computed")?;
         require(weights.numel() > 0, "the weights are empty")?;
-        let runs = channel_runs(&*node.op, weights.dims()).ok_or("the weights are not by channel")?;
+        let runs = node.op.channel_runs(weights.dims()).ok_or("the weights are not by channel")?;
         let shape = graph[value].fact.shape.clone().ok_or("the rank is not known")?;
         let channel_axis = match node.op.layout() {
             Some(layout) => layout.channel_axis(4),
@@ -107,21 +107,4 @@ fn scale_columns(weights: &mut [f32], factors: &[f32]) {
             *weight *= factor;
         }
     }
-}
-
-#[derive(Clone, Copy)]
-struct ChannelRuns {
-    groups: usize,
-    run_len: usize,
-}
-
-fn channel_runs(op: &dyn phi::Op, dims: &[usize]) -> Option<ChannelRuns> {
-    if op.downcast::<Conv2d>().is_some() {
-        return Some(ChannelRuns { groups: 1, run_len: dims[1..].iter().product() });
-    }
-    if let Some(op) = op.downcast::<Conv2dTranspose>() {
-        return Some(ChannelRuns { groups: op.groups, run_len: dims[2] * dims[3] });
-    }
-    let op = op.downcast::<MatMul>().filter(|op| dims.len() == 2 && !op.transpose[0])?;
-    Some(ChannelRuns { groups: 1, run_len: if op.transpose[1] { dims[1] } else { 1 } })
 }

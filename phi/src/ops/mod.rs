@@ -27,7 +27,7 @@ pub use grad::*;
 pub use identity::Identity;
 pub(crate) use lines::along;
 pub use nn::*;
-pub use op::{Op, PerResult, Role, Shapes, evaluate};
+pub use op::{ChannelRuns, Op, PerResult, Role, Shapes, evaluate};
 pub use runtime::*;
 pub use sequence::*;
 pub use tensor::*;

@@ -29,6 +29,18 @@ pub enum Role {
     Shape,
 }
 
+/// How a product's weights are ordered by the channel of the result that they feed.
+///
+/// The weights divide into equal groups, and so do the channels. Within a group, runs of weights belong to each of
+/// its channels in turn, and then to the first again.
+#[derive(Clone, Copy)]
+pub struct ChannelRuns {
+    /// The number of groups.
+    pub groups: usize,
+    /// The number of weights in a run.
+    pub run_len: usize,
+}
+
 /// An operator with its attributes.
 ///
 /// An implementation must be `Eq + Hash`, and two equal operators must compute the same from the same operands.
@@ -73,6 +85,12 @@ pub trait Op: Any + Identity + Debug + Send + Sync {
 
     /// The same operator with another [epilogue](Self::epilogue), if it has one.
     fn with_epilogue(&self, _epilogue: Epilogue) -> Option<Arc<dyn Op>> {
+        None
+    }
+
+    /// Which elements of weights with these extents feed which channel of the result, if it is a product that
+    /// has such weights.
+    fn channel_runs(&self, _weights: &[usize]) -> Option<ChannelRuns> {
         None
     }
 

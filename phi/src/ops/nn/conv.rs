@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pixels::Pixels;
 use crate::ops::rules::floats;
 use crate::ops::wide::Reals;
-use crate::ops::{Epilogue, Op, PerResult, Shapes, Window, WindowAxis};
+use crate::ops::{ChannelRuns, Epilogue, Op, PerResult, Shapes, Window, WindowAxis};
 use crate::scope::checkpoint;
 use crate::shape::{Dim, Shape, product, unify};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
@@ -98,6 +98,11 @@ impl Op for Conv2d {
 
     fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
         Some(Arc::new(Self { epilogue, ..self.clone() }))
+    }
+
+    fn channel_runs(&self, weights: &[usize]) -> Option<ChannelRuns> {
+        let [_, inputs, height, width] = *weights else { return None };
+        Some(ChannelRuns { groups: 1, run_len: inputs * height * width })
     }
 }
 
@@ -212,6 +217,11 @@ impl Op for Conv2dTranspose {
 
     fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
         Some(Arc::new(Self { epilogue, ..self.clone() }))
+    }
+
+    fn channel_runs(&self, weights: &[usize]) -> Option<ChannelRuns> {
+        let [_, _, height, width] = *weights else { return None };
+        Some(ChannelRuns { groups: self.groups, run_len: height * width })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ops::rules::reals;
 use crate::ops::wide::{Number, Wide, with_number};
-use crate::ops::{Epilogue, Op, PerResult, Shapes};
+use crate::ops::{ChannelRuns, Epilogue, Op, PerResult, Shapes};
 use crate::shape::{self, Dims, Shape};
 use crate::strided::{self, Walk};
 use crate::{DType, DenseTensor, Fact, Result};
@@ -150,5 +150,14 @@ impl Op for MatMul {
 
     fn with_epilogue(&self, epilogue: Epilogue) -> Option<Arc<dyn Op>> {
         Some(Arc::new(Self { epilogue, ..self.clone() }))
+    }
+
+    fn channel_runs(&self, weights: &[usize]) -> Option<ChannelRuns> {
+        let [_, row_len] = *weights else { return None };
+        if self.transpose[0] {
+            return None;
+        }
+        let run_len = if self.transpose[1] { row_len } else { 1 };
+        Some(ChannelRuns { groups: 1, run_len })
     }
 }
