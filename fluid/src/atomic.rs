@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use phi::{Context, Error, Result, bail, error};
+use phi::{Context, Error, Result, error};
 use tempfile::NamedTempFile;
 
 /// Writes each path's bytes. All the files are written in full before any takes the place of an old one.
@@ -38,7 +38,7 @@ fn stage(path: &Path, bytes: &[u8]) -> Result<Option<Replacement>> {
         Err(why) => return Err(why.into()),
     };
     if old.is_dir() {
-        bail!(InvalidArgument, "the path is a folder");
+        return Err(folder_error(path));
     }
     if !old.is_file() {
         std::fs::write(path, bytes)?;
@@ -66,6 +66,15 @@ fn write_beside(target: PathBuf, bytes: &[u8], old: Option<&Metadata>) -> Result
     Ok(Replacement { temporary, target })
 }
 
+/// The error for a path that is a folder, with the code that the system gives for writing to one.
+fn folder_error(path: &Path) -> Error {
+    let error = error!(InvalidArgument, "the path is a folder");
+    match File::options().write(true).open(path) {
+        Err(why) => error.caused_by(&why),
+        Ok(_) => error,
+    }
+}
+
 fn creation_error(folder: &Path, why: io::Error) -> Error {
     if why.kind() == io::ErrorKind::NotFound && !folder.exists() {
         return error!(NotFound, "the folder does not exist").caused_by(&why);
@@ -79,6 +88,7 @@ mod tests {
 
     const ENOENT: i32 = 2;
     const ENOTDIR: i32 = 20;
+    const EISDIR: i32 = 21;
     const ENOSPC: i32 = 28;
 
     #[test]
@@ -90,6 +100,7 @@ mod tests {
         for (bad, code) in [
             (folder.path().join("absent/file"), ENOENT),
             (old.join("file"), ENOTDIR),
+            (folder.path().to_owned(), EISDIR),
             (PathBuf::from("/dev/full"), ENOSPC),
         ] {
             let files = [&old, &new, &bad].map(|path| (path.as_path(), b"after".to_vec()));

@@ -110,7 +110,27 @@ def test_a_path_that_leads_nowhere(tmp_path, name, code):
     with fails_with(code):
         oarlock.load(PROGRAM, tmp_path / name)
     with fails_with(code, also=oarlock.NotFoundError):
+        oarlock.load(tmp_path / name)
+    with fails_with(code, also=oarlock.NotFoundError):
         Config(tmp_path / name)
+
+
+def test_saving_over_a_folder(model, tmp_path):
+    with fails_with(errno.EISDIR, also=oarlock.InvalidArgumentError, match="is a folder"):
+        model.save_parameters(tmp_path)
+
+
+def test_missing_weights(tmp_path):
+    (tmp_path / "model.json").write_bytes(PROGRAM.read_bytes())
+    with fails_with(errno.ENOENT, also=oarlock.NotFoundError, match="the weights are missing"):
+        oarlock.load(tmp_path)
+
+
+def test_a_folder_that_may_not_be_entered():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0)
+        with fails_with(errno.EACCES, match="Permission denied"), unprivileged():
+            oarlock.load(f"{folder}/model")
 
 
 def test_other_failures_are_not_os_errors():

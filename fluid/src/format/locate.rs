@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use phi::{Context, Result, bail};
+use phi::{Context, Error, Result, bail, error};
 
 /// The extension of a file that has all the weights.
 pub(super) const WEIGHTS_EXTENSION: &str = "pdiparams";
@@ -32,11 +32,28 @@ pub(crate) fn find_program(path: &Path) -> Result<PathBuf> {
         [] if path.is_dir() => {
             bail!(NotFound, "the folder {shown} has no program (.json, .pdmodel or __model__)")
         }
-        [] => bail!(NotFound, "{shown} does not exist, as a file, a folder or an export prefix"),
+        [] => {
+            Err(not_found(path, format!("{shown} does not exist, as a file, a folder or an export prefix")))
+        }
         several => {
             let names: Vec<_> = several.iter().take(8).filter_map(|file| file.file_name()).collect();
             bail!(InvalidArgument, "{shown} has several programs, so name one of {names:?}")
         }
+    }
+}
+
+/// The error for a search that found nothing at `path` or beside it. It has the `message` if the path is simply
+/// absent. If the system could not look, as without permission, it gives that cause instead.
+pub(super) fn not_found(path: &Path, message: String) -> Error {
+    let failures = [path.metadata().err(), folder_of(path).read_dir().err()];
+    let mut failures = failures.iter().flatten();
+    if let Some(why) = failures.clone().find(|why| why.kind() != io::ErrorKind::NotFound) {
+        return error!(NotFound, "cannot look for {}: {why}", path.display()).caused_by(why);
+    }
+    let error = error!(NotFound, "{message}");
+    match failures.next() {
+        Some(absence) => error.caused_by(absence),
+        None => error,
     }
 }
 

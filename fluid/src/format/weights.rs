@@ -8,10 +8,10 @@ use std::io::{BufReader, Cursor, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use phi::{Context, DenseTensor, Result, Scalar, bail, enforce, shape};
+use phi::{Context, DenseTensor, Result, Scalar, enforce, shape};
 
 use super::file::{OpenFile, open, try_with_capacity};
-use super::locate::{WEIGHTS_EXTENSION, find_weights, folder_of};
+use super::locate::{WEIGHTS_EXTENSION, find_weights, folder_of, not_found};
 use super::program::{Declared, Program, VariableId};
 use super::record::{self, RecordReader};
 
@@ -48,7 +48,7 @@ pub(crate) fn locate(program: &Program, program_file: &Path) -> Result<PathBuf> 
         return Ok(folder.to_owned());
     }
     let expected = program_file.with_extension(WEIGHTS_EXTENSION);
-    bail!(NotFound, "the weights are missing: there is no {}", expected.display())
+    Err(not_found(&expected, format!("the weights are missing: there is no {}", expected.display())))
 }
 
 /// The present state of the weights at `path`, which is a combined file or a folder.
