@@ -1,7 +1,8 @@
 //! Finds an operator's import by its name.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+
+use phi::sync::OnceBox;
 
 use super::import::Import;
 use super::ops::IMPORTS;
@@ -9,21 +10,27 @@ use crate::format::Format;
 
 type Table = HashMap<String, &'static Import>;
 
-static LEGACY: LazyLock<Table> = LazyLock::new(|| Import::all(Format::Legacy).collect());
-static PIR: LazyLock<Table> = LazyLock::new(|| Import::all(Format::Pir).collect());
+/// The table of a format, which is made on first use.
+fn table(format: Format) -> &'static Table {
+    static LEGACY: OnceBox<Table> = OnceBox::new();
+    static PIR: OnceBox<Table> = OnceBox::new();
+    let cell = if format == Format::Legacy { &LEGACY } else { &PIR };
+    cell.get_or_init(|| Import::all(format).collect())
+}
 
 impl Import {
     /// The import of the operator with this name in a file, if it is supported.
     pub fn find(format: Format, name: &str) -> Option<&'static Self> {
-        if format == Format::Legacy {
-            return LEGACY.get(name).copied();
-        }
-        if let Some(import) = PIR.get(name) {
+        let table = table(format);
+        if let Some(import) = table.get(name) {
             return Some(import);
+        }
+        if format == Format::Legacy {
+            return None;
         }
         // The reader has made the result of an in-place operator its operand, so the plain import serves.
         let plain_name = name.strip_suffix('_')?;
-        PIR.get(plain_name).copied()
+        table.get(plain_name).copied()
     }
 
     /// Every name that is supported in a format, with its import.

@@ -6,7 +6,7 @@
 //! whose sums are added up before they are transformed back.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ukernel::winograd::{FILTER_TRANSFORM, POINTS, Padding, SIDE, Tiles, transform_image, transform_sums};
 use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut};
@@ -21,6 +21,7 @@ use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
+use crate::sync::OnceBox;
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
 
 register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(1));
@@ -49,7 +50,7 @@ enum Filter {
     /// A small filter is always used transformed.
     Small(Arc<Weights>),
     /// A large one serves small images directly, and is transformed when a large image first needs it.
-    Large { direct: Arc<DenseConv>, transformed: OnceLock<Arc<Weights>> },
+    Large { direct: Arc<DenseConv>, transformed: OnceBox<Arc<Weights>> },
 }
 
 /// How many 3x3 sub-filters a filter is cut into. They are numbered row by row.
@@ -102,7 +103,7 @@ impl Prepare for Winograd {
         let filter = if constant.numel() < LARGE_WEIGHTS {
             Filter::Small(Arc::new(transform_filter(direct.weights(), sub_filters)?))
         } else {
-            Filter::Large { direct: Arc::new(direct), transformed: OnceLock::new() }
+            Filter::Large { direct: Arc::new(direct), transformed: OnceBox::new() }
         };
         Ok(Self { op: op.clone(), sub_filters, filter, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
