@@ -1,256 +1,246 @@
-//! Convolutions. Those over three axes become ones over two, and so get the tuned kernels.
+//! Imports of convolutions. Those over three axes become ones over two, and so get the tuned kernels.
 
-use phi::ops::{Binary, Border, Conv2d, Conv2dTranspose, DeformedPatches, Epilogue, Index, Scatter};
-use phi::{DType, Layout, Result, bail};
+use phi::ops::{Binary, Conv2d, Conv2dTranspose, DeformedPatches, Epilogue};
+use phi::shape::Shape;
+use phi::{Layout, Result, bail};
 
-use super::window::{Slide, counts, layout, slides, window};
+use super::window::{Window1d, read_layout, read_windows, to_counts, window2d};
 use crate::ir::ValueId;
-use crate::translator::geometry::extents;
+use crate::translator::geometry::{Margins, extents};
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
-const OPERANDS: &[&str] = &["Input", "Filter"];
+const SLOTS: &[&str] = &["Input", "Filter"];
 
 pub(super) const IMPORTS: &[Import] = &[
-    Import::new(|op| {
-        conv2d(op).and_then(|conv| op.inputs::<2>().and_then(|operands| op.emit(conv, &operands)))
-    })
-    .both(&["conv2d", "depthwise_conv2d"], OPERANDS)
-    .outputs(&["Output"]),
-    Import::new(transposed)
-        .both(&["conv2d_transpose", "depthwise_conv2d_transpose"], OPERANDS)
+    Import::new(conv2d).both(&["conv2d", "depthwise_conv2d"], SLOTS).outputs(&["Output"]),
+    Import::new(conv2d_transpose)
+        .both(&["conv2d_transpose", "depthwise_conv2d_transpose"], SLOTS)
         .outputs(&["Output"]),
-    Import::new(depthwise_with_bias).pir(&["depthwise_conv2d_bias"]),
-    Import::new(conv3d).both(&["conv3d"], OPERANDS).outputs(&["Output"]),
-    Import::new(conv3d_transpose).both(&["conv3d_transpose"], OPERANDS).outputs(&["Output"]),
-    Import::new(deformable)
+    Import::new(conv2d_with_bias).pir(&["depthwise_conv2d_bias"]),
+    Import::new(conv3d).both(&["conv3d"], SLOTS).outputs(&["Output"]),
+    Import::new(conv3d_transpose).both(&["conv3d_transpose"], SLOTS).outputs(&["Output"]),
+    Import::new(deformable_conv)
         .pir(&["deformable_conv"])
         .legacy(&["deformable_conv", "deformable_conv_v1"], &["Input", "Offset", "Filter", "Mask"])
         .outputs(&["Output"])
         .ignoring(&["im2col_step"]),
-    Import::new(unfold).both(&["unfold"], &["X"]).outputs(&["Y"]),
-    Import::new(fold).both(&["fold"], &["X"]).outputs(&["Y"]),
 ];
 
-fn plain(slides: [Slide; 2], groups: usize) -> Conv2d {
-    Conv2d { window: window(slides), groups, layout: Layout::Nchw, epilogue: Epilogue::default() }
+/// A channels-first convolution without an epilogue.
+fn plain_conv2d(windows: [Window1d; 2], groups: usize) -> Conv2d {
+    Conv2d { window: window2d(windows), groups, layout: Layout::Nchw, epilogue: Epilogue::default() }
 }
 
-pub(super) fn conv2d(op: &mut SourceOp) -> Result<Conv2d> {
-    Ok(Conv2d { layout: layout(op)?, ..plain(slides(op)?, op.attr_or("groups", 1)?) })
+/// Reads the attributes of a convolution over two axes.
+pub(super) fn read_conv2d(op: &mut SourceOp) -> Result<Conv2d> {
+    let layout = read_layout(op)?;
+    let windows = read_windows(op)?;
+    let groups = op.attr_or("groups", 1)?;
+    Ok(Conv2d { layout, ..plain_conv2d(windows, groups) })
 }
 
-fn depthwise_with_bias(op: &mut SourceOp) -> Result<()> {
-    let (conv, operands, bias) = (conv2d(op)?, op.inputs::<2>()?, op.optional_input(2)?);
-    op.emit(
-        Conv2d { epilogue: Epilogue { bias: bias.is_some(), ..conv.epilogue }, ..conv },
-        &[&operands, bias.as_slice()].concat(),
-    )
+fn conv2d(op: &mut SourceOp) -> Result<()> {
+    let conv = read_conv2d(op)?;
+    let [x, filter] = op.inputs()?;
+    op.emit(conv, &[x, filter])
 }
 
-fn if_given<const N: usize>(name: &str, numbers: &[i64]) -> Result<Option<[u32; N]>> {
-    (!numbers.is_empty()).then(|| counts(name, numbers)).transpose()
+fn conv2d_with_bias(op: &mut SourceOp) -> Result<()> {
+    let mut conv = read_conv2d(op)?;
+    let mut operands = op.inputs::<2>()?.to_vec();
+    if let Some(bias) = op.optional_input(2)? {
+        conv.epilogue.bias = true;
+        operands.push(bias);
+    }
+    op.emit(conv, &operands)
 }
 
-/// The operator, for any output size.
-pub(super) fn conv2d_transpose(
-    op: &mut SourceOp,
-) -> Result<impl Fn(&[i64]) -> Result<Conv2dTranspose> + use<>> {
-    let Conv2d { window, groups, layout, epilogue } = conv2d(op)?;
-    let output_padding =
-        if_given("output_padding", &op.attr_or("output_padding", Vec::new())?)?.unwrap_or([0; 2]);
-    Ok(move |size: &[i64]| {
-        Ok(Conv2dTranspose {
-            window,
-            output_padding,
-            output_size: if_given("output_size", size)?,
-            groups,
-            layout,
-            epilogue,
-        })
-    })
+/// Reads the attributes of a transposed convolution over two axes, except the output size, which may be an
+/// operand. [`with_output_size`] adds that.
+pub(super) fn read_conv2d_transpose(op: &mut SourceOp) -> Result<Conv2dTranspose> {
+    let Conv2d { window, groups, layout, epilogue } = read_conv2d(op)?;
+    let output_padding = read_output_padding(op)?;
+    Ok(Conv2dTranspose { window, output_padding, output_size: None, groups, layout, epilogue })
 }
 
-fn transposed(op: &mut SourceOp) -> Result<()> {
-    let (build, operands) = (conv2d_transpose(op)?, op.inputs::<2>()?);
-    op.with_numbers(2, "output_size", &[], &operands, build).and_then(|results| op.give(results[0]))
+/// Sets the output size of a transposed convolution. An empty list leaves it unset.
+pub(super) fn with_output_size(conv: &Conv2dTranspose, size: &[i64]) -> Result<Conv2dTranspose> {
+    let output_size = counts_unless_empty("output_size", size)?;
+    Ok(Conv2dTranspose { output_size, ..conv.clone() })
 }
 
-/// The extents of a filter from axis 2 on.
-fn filter_size<const N: usize>(op: &SourceOp, filter: ValueId, position: usize) -> Result<[usize; N]> {
-    let declared = op.declared_operand(position).map(|declared| &declared.shape);
-    let known = |shape: &phi::shape::Shape| {
-        shape.get(2..)?.iter().copied().collect::<Option<Vec<_>>>()?.try_into().ok()
-    };
-    let Some(size) = op.fact(filter).shape.as_ref().and_then(known).or(declared.and_then(known)) else {
-        bail!(InvalidArgument, "{} is not a filter of known size over {N} axes", op.fact(filter))
-    };
-    Ok(size)
+fn read_output_padding<const N: usize>(op: &mut SourceOp) -> Result<[u32; N]> {
+    let numbers = op.attr_or("output_padding", Vec::new())?;
+    Ok(counts_unless_empty("output_padding", &numbers)?.unwrap_or([0; N]))
 }
 
-/// Splits the first axis into the batch of `model` and the depth, and brings the channels before that.
-fn unstack_depth(op: &mut SourceOp, planes: ValueId, model: ValueId, depth: ValueId) -> Result<ValueId> {
-    let (batch, rest) =
-        (op.extent(model, 0)?, op.shape_of(planes).and_then(|shape| op.part(shape, 0, 1, 4))?);
-    op.reshape_to(planes, extents![batch, depth, rest]).and_then(|volume| op.move_axes(volume, &[2], 1))
+fn counts_unless_empty<const N: usize>(name: &str, numbers: &[i64]) -> Result<Option<[u32; N]>> {
+    if numbers.is_empty() { Ok(None) } else { Ok(Some(to_counts(name, numbers)?)) }
 }
 
-/// The taps in depth become channels, and the windows in depth become a batch.
+fn conv2d_transpose(op: &mut SourceOp) -> Result<()> {
+    let conv = read_conv2d_transpose(op)?;
+    let [x, filter] = op.inputs()?;
+    let results =
+        op.with_numbers(2, "output_size", &[], &[x, filter], move |size| with_output_size(&conv, size))?;
+    op.give(results[0])
+}
+
+/// The spatial extents of the filter, which is the operand at `position`. They must be known or declared.
+fn kernel_size<const N: usize>(op: &SourceOp, filter: ValueId, position: usize) -> Result<[usize; N]> {
+    if let Some(shape) = &op.fact(filter).shape
+        && let Some(size) = spatial_extents(shape)
+    {
+        return Ok(size);
+    }
+    if let Some(declared) = op.declared_operand(position)
+        && let Some(size) = spatial_extents(&declared.shape)
+    {
+        return Ok(size);
+    }
+    bail!(InvalidArgument, "{} is not a filter of known size over {N} axes", op.fact(filter))
+}
+
+/// The extents from axis 2 on, if there are `N` and all are known.
+fn spatial_extents<const N: usize>(shape: &Shape) -> Option<[usize; N]> {
+    let extents: Vec<usize> = shape.get(2..)?.iter().copied().collect::<Option<_>>()?;
+    extents.try_into().ok()
+}
+
+/// What a convolution over three axes and its transpose both take.
+struct Conv3d {
+    x: ValueId,
+    filter: ValueId,
+    depth_window: Window1d,
+    /// The windows over rows and columns.
+    plane_windows: [Window1d; 2],
+    layout: Layout,
+    kernel_depth: i64,
+    groups: usize,
+}
+
+impl Conv3d {
+    fn read(op: &mut SourceOp) -> Result<Self> {
+        let [x, filter] = op.inputs()?;
+        let [depth_window, plane_windows @ ..] = read_windows::<3>(op)?;
+        let layout = read_layout(op)?;
+        let kernel_depth = kernel_size::<3>(op, filter, 1)?[0] as i64;
+        let groups = op.attr_or("groups", 1)?;
+        Ok(Self { x, filter, depth_window, plane_windows, layout, kernel_depth, groups })
+    }
+}
+
+/// The taps in depth become channels, and the windows in depth join the batch. So the convolution over two axes
+/// sees `[batch * output depth, channels * kernel depth, height, width]`.
 fn conv3d(op: &mut SourceOp) -> Result<()> {
-    let ([x, filter], [deep, rows, columns], layout) = (op.inputs()?, slides(op)?, layout(op)?);
-    let ([taps, ..], groups) =
-        (filter_size::<3>(op, filter, 1)?.map(|taps| taps as i64), op.attr_or("groups", 1)?);
-    let result = op.channels_first(x, layout, |op, x| {
-        let padded = deep.sides(op, x, 2, taps).and_then(|sides| {
-            op.pad(
-                x,
-                2,
-                &[crate::translator::geometry::Margins::new(sides[0], sides[1])],
-                Border::Constant,
-                0.0,
-            )
-        })?;
-        let index = deep.cover(op, padded, 2, taps)?;
-        let slabs =
-            op.push(Index { axis: 2 }, &[padded, index]).and_then(|slabs| op.move_axes(slabs, &[3], 1))?;
-        let operands =
-            [op.flatten(slabs, 2, 3).and_then(|slabs| op.flatten(slabs, 0, 1))?, op.flatten(filter, 1, 2)?];
-        let (planes, depth) = (op.push(plain([rows, columns], groups), &operands)?, op.extent(index, 1)?);
-        unstack_depth(op, planes, x, depth)
+    let conv = Conv3d::read(op)?;
+    let y = op.channels_first(conv.x, conv.layout, |op, x| {
+        let margins = conv.depth_window.margins(op, x, 2, conv.kernel_depth)?;
+        let padded = op.pad_zeros(x, 2, &[margins])?;
+        let depth_indices = conv.depth_window.indices(op, padded, 2, conv.kernel_depth)?;
+
+        let planes = op.index(padded, 2, &[depth_indices])?;
+        let planes = op.move_axes(planes, &[3], 1)?;
+        let planes = op.flatten(planes, 2, 3)?;
+        let planes = op.flatten(planes, 0, 1)?;
+        let filter = op.flatten(conv.filter, 1, 2)?;
+        let convolved = op.push(plain_conv2d(conv.plane_windows, conv.groups), &[planes, filter])?;
+
+        let output_depth = op.extent(depth_indices, 1)?;
+        let batch = op.extent(x, 0)?;
+        planes_to_volume(op, convolved, batch, output_depth)
     })?;
-    op.give(result)
+    op.give(y)
 }
 
-/// Each plane gives one for every tap in depth, and those that land on the same depth are added.
+/// Turns `[batch * depth, channels, height, width]` into `[batch, channels, depth, height, width]`.
+fn planes_to_volume(op: &mut SourceOp, planes: ValueId, batch: ValueId, depth: ValueId) -> Result<ValueId> {
+    let plane_shape = op.shape_part(planes, 1, 4)?;
+    let volume = op.reshape_to(planes, extents![batch, depth, plane_shape])?;
+    op.move_axes(volume, &[2], 1)
+}
+
+/// A transposed convolution over two axes turns each input plane into one plane for every tap in depth. Those
+/// that land on the same depth are then added.
 fn conv3d_transpose(op: &mut SourceOp) -> Result<()> {
-    let ([x, filter], [deep, rows, columns], layout) = (op.inputs()?, slides(op)?, layout(op)?);
-    let ([taps, ..], groups) =
-        (filter_size::<3>(op, filter, 1)?.map(|taps| taps as i64), op.attr_or("groups", 1)?);
-    let [extra, extra_rows, extra_columns] =
-        if_given("output_padding", &op.attr_or("output_padding", Vec::new())?)?.unwrap_or([0; 3]);
-    let size: Option<[u32; 3]> = if_given("output_size", &op.known(2, "output_size")?.unwrap_or_default())?;
-    let (output_padding, output_size) =
-        ([extra_rows, extra_columns], size.map(|[_, height, width]| [height, width]));
-    let conv = Conv2dTranspose {
-        window: window([rows, columns]),
+    let conv = Conv3d::read(op)?;
+    let [extra_depth, output_padding @ ..] = read_output_padding::<3>(op)?;
+    let output_size = op.known(2, "output_size")?.unwrap_or_default();
+    let output_size = counts_unless_empty::<3>("output_size", &output_size)?;
+    let plane_conv = Conv2dTranspose {
+        window: window2d(conv.plane_windows),
         output_padding,
-        output_size,
-        groups,
+        output_size: output_size.map(|[_, height, width]| [height, width]),
+        groups: conv.groups,
         layout: Layout::Nchw,
         epilogue: Epilogue::default(),
     };
-    let result = op.channels_first(x, layout, |op, x| {
-        let operands = [
-            op.move_axes(x, &[2], 1).and_then(|planes| op.flatten(planes, 0, 1))?,
-            op.flatten(filter, 1, 2)?,
-        ];
-        let (planes, depth, batch) = (op.push(conv, &operands)?, op.extent(x, 2)?, op.extent(x, 0)?);
-        let (volume, area) = (
-            unstack_depth(op, planes, x, depth)?,
-            op.shape_of(planes).and_then(|shape| op.part(shape, 0, 2, 4))?,
-        );
-        let channels = op.extent(filter, 1).and_then(|per_group| op.affine(per_group, groups as f64, 0.0))?;
-        let (parts, stride) =
-            (op.reshape_to(volume, extents![0, channels, taps, depth, area])?, f64::from(deep.stride));
-        let starts = op.range(depth, 1).and_then(|steps| op.affine(steps, stride, 0.0))?;
-        let full = op.affine(depth, stride, (taps - 1) as f64 * f64::from(deep.dilation) + 1.0 - stride)?;
-        let operands = [
-            op.full(op.dtype(x), extents![batch, channels, full, area], 0.0)?,
-            parts,
-            op.taps(starts, taps, deep.dilation.into())?,
-        ];
-        let sums = op.push(Scatter { axis: 2, combine: Some(Binary::Add) }, &operands)?;
-        let [before, after] = deep.sides(op, x, 2, taps)?;
-        let (before, after) = (op.join(&[before])?, op.join(&[after])?);
-        let added = match size {
-            Some([wanted, ..]) => {
-                op.sub(before, full).and_then(|short| op.affine(short, 1.0, wanted.into()))?
+    let y = op.channels_first(conv.x, conv.layout, |op, x| {
+        let planes = op.move_axes(x, &[2], 1)?;
+        let planes = op.flatten(planes, 0, 1)?;
+        let filter = op.flatten(conv.filter, 1, 2)?;
+        let convolved = op.push(plane_conv, &[planes, filter])?;
+        let OverlapAdd { sums, full_depth } = overlap_add_in_depth(op, &conv, x, convolved)?;
+
+        // The padding of a transposed convolution removes planes from its result.
+        let padding = conv.depth_window.margins(op, x, 2, conv.kernel_depth)?;
+        let removed_before = op.extent_value(padding.before)?;
+        let removed_after = op.extent_value(padding.after)?;
+        let added_after = match output_size {
+            Some([output_depth, ..]) => {
+                let minus_remaining = op.sub(removed_before, full_depth)?;
+                op.plus(minus_remaining, output_depth.into())?
             }
-            None => op.affine(after, -1.0, extra.into())?,
+            None => op.affine(removed_after, -1.0, extra_depth.into())?,
         };
-        op.affine(before, -1.0, 0.0).and_then(|removed| {
-            op.pad(
-                sums,
-                2,
-                &[crate::translator::geometry::Margins::new(removed, added)],
-                Border::Constant,
-                0.0,
-            )
-        })
+        let added_before = op.negate(removed_before)?;
+        op.pad_zeros(sums, 2, &[Margins::new(added_before, added_after)])
     })?;
-    op.give(result)
+    op.give(y)
 }
 
-fn deformable(op: &mut SourceOp) -> Result<()> {
-    let ([x, offsets, filter], mask) = (op.inputs()?, op.optional_input(3)?);
+/// A transposed convolution's result before the padding in depth is removed.
+struct OverlapAdd {
+    /// `[batch, channels, full depth, height, width]`.
+    sums: ValueId,
+    full_depth: ValueId,
+}
+
+/// Adds each of the planes `[batch * depth, channels * kernel depth, height, width]`, which come from the
+/// channels-first input `x`, to the depth where its tap lands.
+fn overlap_add_in_depth(op: &mut SourceOp, conv: &Conv3d, x: ValueId, planes: ValueId) -> Result<OverlapAdd> {
+    let depth = op.extent(x, 2)?;
+    let batch = op.extent(x, 0)?;
+    let volume = planes_to_volume(op, planes, batch, depth)?;
+    let plane_size = op.shape_part(planes, 2, 4)?;
+    let channels_per_group = op.extent(conv.filter, 1)?;
+    let channels = op.times(channels_per_group, conv.groups as f64)?;
+    let terms = op.reshape_to(volume, extents![0, channels, conv.kernel_depth, depth, plane_size])?;
+
+    let window = conv.depth_window;
+    let stride = f64::from(window.stride);
+    let input_depths = op.range(depth, 1)?;
+    let starts = op.times(input_depths, stride)?;
+    let full_depth = op.affine(depth, stride, window.span(conv.kernel_depth) + 1.0 - stride)?;
+    let zeros = op.full(op.dtype(x), extents![batch, channels, full_depth, plane_size], 0.0)?;
+    let depth_indices = op.taps(starts, conv.kernel_depth, window.dilation.into())?;
+    let sums = op.scatter(zeros, 2, &[depth_indices], terms, Some(Binary::Add))?;
+    Ok(OverlapAdd { sums, full_depth })
+}
+
+/// Samples the displaced patches as `[batch, channels * taps, rows, columns]`, and applies the filter to them as
+/// a 1x1 convolution.
+fn deformable_conv(op: &mut SourceOp) -> Result<()> {
+    let [x, offsets, filter] = op.inputs()?;
+    let mask = op.optional_input(3)?;
     let sampler = DeformedPatches {
-        window: window(slides(op)?),
-        size: filter_size(op, filter, 2)?,
+        window: window2d(read_windows(op)?),
+        size: kernel_size(op, filter, 2)?,
         groups: op.attr_or("deformable_groups", 1)?,
     };
-    let operands =
-        [op.push(sampler, &[&[x, offsets], mask.as_slice()].concat())?, op.reshape(filter, &[0, -1, 1, 1])?];
+    let patches = op.push(sampler, &[&[x, offsets], mask.as_slice()].concat())?;
+    let pointwise_filter = op.reshape(filter, &[0, -1, 1, 1])?;
     let groups = op.attr_or("groups", 1)?;
-    op.emit(plain([Slide::STILL; 2], groups), &operands)
-}
-
-/// The taps of a patch, its windows, and the padding, which these two operators list as top, left, bottom, right.
-#[allow(clippy::type_complexity)]
-fn patches(op: &mut SourceOp) -> Result<([i64; 2], [Slide; 2], [[i64; 2]; 2])> {
-    let (size, slides) =
-        (counts::<2>("kernel_sizes", &op.attr::<Vec<i64>>("kernel_sizes")?)?, slides::<2>(op)?);
-    let sides = match op.attr::<Vec<i64>>("paddings")?[..] {
-        [top, left, bottom, right] => [[top, bottom], [left, right]],
-        _ => slides.map(|slide| slide.padding.unwrap_or_default().map(i64::from)),
-    };
-    Ok((size.map(i64::from), slides, sides))
-}
-
-/// The rows and the columns of every patch, which broadcast to `[taps down, taps across, down, across]`.
-fn patch_indices(
-    op: &mut SourceOp,
-    padded: ValueId,
-    size: [i64; 2],
-    slides: [Slide; 2],
-) -> Result<[ValueId; 2]> {
-    let (rows, columns) =
-        (slides[0].cover(op, padded, 2, size[0])?, slides[1].cover(op, padded, 3, size[1])?);
-    Ok([op.unsqueeze(rows, &[1, 3])?, op.unsqueeze(columns, &[0, 2])?])
-}
-
-fn unfold(op: &mut SourceOp) -> Result<()> {
-    let (x, (size, slides, sides)) = (op.input(0)?, patches(op)?);
-    let padded = op.pad(
-        x,
-        2,
-        &sides.map(|pair| crate::translator::geometry::Margins::new(pair[0], pair[1])),
-        Border::Constant,
-        0.0,
-    )?;
-    let [rows, columns] = patch_indices(op, padded, size, slides)?;
-    let patches = op.push(Index { axis: 2 }, &[padded, rows, columns])?;
-    op.flatten(patches, 4, 5).and_then(|patches| op.flatten(patches, 1, 3)).and_then(|y| op.give(y))
-}
-
-fn fold(op: &mut SourceOp) -> Result<()> {
-    let (x, (size, slides, sides)) = (op.input(0)?, patches(op)?);
-    let output = counts::<2>("output_sizes", &op.attr::<Vec<i64>>("output_sizes")?)?;
-    let [height, width] = [0, 1].map(|axis| i64::from(output[axis]) + sides[axis][0] + sides[axis][1]);
-    let channels = op
-        .extent(x, 1)
-        .and_then(|all| op.with_number(Binary::Divide, all, size[0] as f64 * size[1] as f64))?;
-    let (batch, dtype): (_, DType) = (op.extent(x, 0)?, op.dtype(x));
-    let blank = op.full(dtype, extents![batch, channels, height, width], 0.0)?;
-    let [rows, columns] = patch_indices(op, blank, size, slides)?;
-    let model = op.push(Index { axis: 2 }, &[blank, rows, columns])?;
-    let parts = op.reshape_like(x, model)?;
-    let sums = op.push(Scatter { axis: 2, combine: Some(Binary::Add) }, &[blank, parts, rows, columns])?;
-    op.pad(
-        sums,
-        2,
-        &sides.map(|pair| crate::translator::geometry::Margins::new(-pair[0], -pair[1])),
-        Border::Constant,
-        0.0,
-    )
-    .and_then(|y| op.give(y))
+    op.emit(plain_conv2d([Window1d::UNIT; 2], groups), &[patches, pointwise_filter])
 }

@@ -1,214 +1,307 @@
-//! The operators of a backward pass, as Paddle 2 writes them.
+//! Imports of the operators of a backward pass, as Paddle 2 writes them.
+//!
+//! `dout` is the gradient of the forward operator's result. Each import binds the gradients of that operator's
+//! operands.
 
-use phi::ops::*;
-use phi::{Result, enforce, shape};
+use phi::ops::{
+    Binary, Compare, ConvGrad, Convolution, Derivative, EmbeddingGrad, MatMul, PoolGrad, SumTo, Unary,
+};
+use phi::{DType, Result, enforce, shape};
 
-use super::activation;
-use super::arithmetic;
-use super::conv;
-use super::layers;
-use super::pool;
-use super::reduce;
+use super::pool::{KERNEL_SIZE, PoolAttributes};
+use super::{activation, arithmetic, conv, embedding, layers, reduce};
 use crate::ir::ValueId;
-use crate::translator::import::Import;
+use crate::translator::import::{Import, Translate};
+use crate::translator::schema::Names;
 use crate::translator::source_op::SourceOp;
 
-macro_rules! unary {
-    ($name:literal, $function:expr) => {
-        Import::new(|op| unary(op, $function))
-            .legacy(&[concat!($name, "_grad")], &["Out@GRAD", "X", "Out"])
-            .outputs(&["X@GRAD"])
-    };
+/// These attributes of a reduction change only its result's type and shape, which `dout` shows.
+const REDUCTION_HINTS: &[&str] = &["in_dtype", "out_dtype", "keep_dim"];
+
+pub(super) const IMPORTS: &[Import] = &[
+    of_activation(&["relu_grad"], |op| unary_grad(op, Unary::Relu)),
+    of_activation(&["sigmoid_grad"], |op| unary_grad(op, Unary::Sigmoid)),
+    of_activation(&["tanh_grad"], |op| unary_grad(op, Unary::Tanh)),
+    of_activation(&["silu_grad", "swish_grad"], |op| unary_grad(op, Unary::Swish)),
+    of_activation(&["exp_grad"], |op| unary_grad(op, Unary::Exp)),
+    of_activation(&["log_grad"], |op| unary_grad(op, Unary::Log)),
+    of_activation(&["abs_grad"], |op| unary_grad(op, Unary::Abs)),
+    of_activation(&["sqrt_grad"], |op| unary_grad(op, Unary::Sqrt)),
+    of_activation(&["rsqrt_grad"], |op| unary_grad(op, Unary::Rsqrt)),
+    of_activation(&["relu6_grad"], |op| parametric_grad(op, activation::relu6)),
+    of_activation(&["leaky_relu_grad"], |op| parametric_grad(op, activation::leaky_relu)),
+    of_activation(&["hard_sigmoid_grad"], |op| parametric_grad(op, activation::hard_sigmoid)),
+    of_activation(&["hard_swish_grad"], |op| parametric_grad(op, activation::hard_swish)),
+    of_activation(&["gelu_grad"], |op| parametric_grad(op, activation::gelu)),
+    of_two_operands(&["elementwise_add_grad"], |op| binary_grad(op, Binary::Add)),
+    of_two_operands(&["elementwise_sub_grad"], |op| binary_grad(op, Binary::Subtract)),
+    of_two_operands(&["elementwise_mul_grad"], |op| binary_grad(op, Binary::Multiply)),
+    of_two_operands(&["elementwise_div_grad"], |op| binary_grad(op, Binary::Divide)),
+    of_two_operands(&["matmul_v2_grad", "matmul_grad"], matmul_grad),
+    of_one_operand(&["softmax_grad"], softmax_grad).ignoring(&["data_format"]),
+    of_one_operand(
+        &["reshape2_grad", "flatten_contiguous_range_grad", "squeeze2_grad", "unsqueeze2_grad"],
+        reshape_grad,
+    )
+    .ignoring(&["shape", "axes", "start_axis", "stop_axis"]),
+    of_one_operand(&["transpose2_grad"], transpose_grad).ignoring(&["data_format"]),
+    of_one_operand(&["reduce_sum_grad"], sum_grad).ignoring(REDUCTION_HINTS),
+    of_one_operand(&["reduce_mean_grad", "mean_grad"], mean_grad).ignoring(REDUCTION_HINTS),
+    of_one_operand(&["reduce_max_grad", "reduce_min_grad"], extreme_grad).ignoring(REDUCTION_HINTS),
+    of_one_operand(&["pool2d_grad"], pool2d_grad),
+    of_convolution(&["conv2d_grad", "depthwise_conv2d_grad"], conv2d_grad),
+    of_convolution(&["conv2d_transpose_grad", "depthwise_conv2d_transpose_grad"], conv2d_transpose_grad),
+    Import::new(embedding_grad)
+        .legacy(&["lookup_table_v2_grad"], &["W", "Ids", "Out@GRAD"])
+        .outputs(&["W@GRAD"])
+        .ignoring(embedding::SPARSE_HINTS),
+];
+
+const fn of_activation(names: Names, translate: Translate) -> Import {
+    Import::new(translate).legacy(names, &["Out@GRAD", "X", "Out"]).outputs(&["X@GRAD"])
 }
 
-macro_rules! binary {
-    ($translate:expr, $($name:literal)*) => {
-        Import::new($translate).legacy(&[$($name),*], &["X", "Y", "Out@GRAD", "Out"]).outputs(&["X@GRAD", "Y@GRAD"])
-    };
-}
-
-const fn of_x(translate: fn(&mut SourceOp) -> Result<()>, names: &'static [&'static str]) -> Import {
+const fn of_one_operand(names: Names, translate: Translate) -> Import {
     Import::new(translate).legacy(names, &["Out@GRAD", "X|XShape", "Out"]).outputs(&["X@GRAD"])
 }
 
-const CONV_SLOTS: &[&str] = &["Input", "Filter", "Output@GRAD"];
+const fn of_two_operands(names: Names, translate: Translate) -> Import {
+    Import::new(translate).legacy(names, &["X", "Y", "Out@GRAD", "Out"]).outputs(&["X@GRAD", "Y@GRAD"])
+}
 
-pub(super) const IMPORTS: &[Import] = &[
-    unary!("relu", |_| Ok(Unary::Relu)),
-    unary!("sigmoid", |_| Ok(Unary::Sigmoid)),
-    unary!("tanh", |_| Ok(Unary::Tanh)),
-    unary!("silu", |_| Ok(Unary::Swish)),
-    unary!("swish", |_| Ok(Unary::Swish)),
-    unary!("exp", |_| Ok(Unary::Exp)),
-    unary!("log", |_| Ok(Unary::Log)),
-    unary!("abs", |_| Ok(Unary::Abs)),
-    unary!("sqrt", |_| Ok(Unary::Sqrt)),
-    unary!("rsqrt", |_| Ok(Unary::Rsqrt)),
-    unary!("relu6", activation::relu6),
-    unary!("leaky_relu", activation::leaky_relu),
-    unary!("hard_sigmoid", activation::hard_sigmoid),
-    unary!("hard_swish", activation::hard_swish),
-    unary!("gelu", activation::gelu),
-    binary!(|op| binary(op, Binary::Add), "elementwise_add_grad"),
-    binary!(|op| binary(op, Binary::Subtract), "elementwise_sub_grad"),
-    binary!(|op| binary(op, Binary::Multiply), "elementwise_mul_grad"),
-    binary!(|op| binary(op, Binary::Divide), "elementwise_div_grad"),
-    binary!(matmul, "matmul_v2_grad" "matmul_grad"),
-    of_x(softmax, &["softmax_grad"]).ignoring(&["data_format"]),
-    of_x(view, &["reshape2_grad", "flatten_contiguous_range_grad", "squeeze2_grad", "unsqueeze2_grad"])
-        .ignoring(&["shape", "axes", "start_axis", "stop_axis"]),
-    of_x(transpose, &["transpose2_grad"]).ignoring(&["data_format"]),
-    of_x(|op| reduction(op, Reduction::Sum), &["reduce_sum_grad"]).ignoring(&[
-        "in_dtype",
-        "out_dtype",
-        "keep_dim",
-    ]),
-    of_x(|op| reduction(op, Reduction::Mean), &["reduce_mean_grad", "mean_grad"]).ignoring(&[
-        "in_dtype",
-        "out_dtype",
-        "keep_dim",
-    ]),
-    of_x(|op| reduction(op, Reduction::Max), &["reduce_max_grad", "reduce_min_grad"]).ignoring(&[
-        "in_dtype",
-        "out_dtype",
-        "keep_dim",
-    ]),
-    of_x(pool2d, &["pool2d_grad"]),
-    Import::new(|op| conv::conv2d(op).and_then(|conv| convolution(op, Convolution::Direct(conv))))
-        .legacy(&["conv2d_grad", "depthwise_conv2d_grad"], CONV_SLOTS)
-        .outputs(&["Input@GRAD", "Filter@GRAD"]),
-    Import::new(|op| {
-        let conv = conv::conv2d_transpose(op)?(&op.known(3, "output_size")?.unwrap_or_default())?;
-        convolution(op, Convolution::Transposed(conv))
-    })
-    .legacy(&["conv2d_transpose_grad", "depthwise_conv2d_transpose_grad"], CONV_SLOTS)
-    .outputs(&["Input@GRAD", "Filter@GRAD"]),
-    Import::new(embedding)
-        .legacy(&["lookup_table_v2_grad"], &["W", "Ids", "Out@GRAD"])
-        .outputs(&["W@GRAD"])
-        .ignoring(layers::SPARSE_HINTS),
-];
+const fn of_convolution(names: Names, translate: Translate) -> Import {
+    Import::new(translate)
+        .legacy(names, &["Input", "Filter", "Output@GRAD"])
+        .outputs(&["Input@GRAD", "Filter@GRAD"])
+}
 
-fn unary(op: &mut SourceOp, function: fn(&mut SourceOp) -> Result<Unary>) -> Result<()> {
-    let (derivative, gradient) = (Derivative(function(op)?), op.input(0)?);
+/// `dout` times the function's derivative, which some functions compute from `X` and others from `Out`.
+fn unary_grad(op: &mut SourceOp, function: Unary) -> Result<()> {
+    let derivative = Derivative(function);
+    let dout = op.input(0)?;
     op.skip_operand(2);
-    let slope =
-        op.input(if derivative.takes_result() { 2 } else { 1 }).and_then(|at| op.push(derivative, &[at]))?;
-    op.emit(Binary::Multiply, &[gradient, slope])
+    let argument = op.input(if derivative.takes_result() { 2 } else { 1 })?;
+    let slope = op.push(derivative, &[argument])?;
+    op.emit(Binary::Multiply, &[dout, slope])
 }
 
-fn binary(op: &mut SourceOp, function: Binary) -> Result<()> {
-    let ([x, y, gradient], aligned @ [a, b]) = (op.inputs()?, arithmetic::aligned_operands(op)?);
+/// Like [`unary_grad`], for a function that has attributes.
+fn parametric_grad(op: &mut SourceOp, read_function: fn(&mut SourceOp) -> Result<Unary>) -> Result<()> {
+    let function = read_function(op)?;
+    unary_grad(op, function)
+}
+
+/// Sums a gradient over the axes along which `operand` was broadcast, and gives it the shape of `original`,
+/// which is that operand before axes were added to it.
+fn unbroadcast(op: &mut SourceOp, gradient: ValueId, operand: ValueId, original: ValueId) -> Result<ValueId> {
+    let sums = op.push(SumTo, &[gradient, operand])?;
+    op.reshape_like(sums, original)
+}
+
+/// The gradients of `x + y`, `x - y`, `x * y` or `x / y`.
+fn binary_grad(op: &mut SourceOp, function: Binary) -> Result<()> {
+    let [original_x, original_y, dout] = op.inputs()?;
+    let [x, y] = arithmetic::aligned_operands(op)?;
     op.skip_operand(3);
-    [x, y].into_iter().enumerate().try_for_each(|(side, operand)| {
-        op.bind_wanted(side, |op| {
-            let terms = match (function, side) {
-                (Binary::Subtract, 1) => op.affine(gradient, -1.0, 0.0)?,
-                (Binary::Multiply, _) => op.mul(gradient, aligned[1 - side])?,
-                (Binary::Divide, 0) => op.div(gradient, b)?,
-                (Binary::Divide, _) => {
-                    let (shared, quotient) = (op.div(gradient, b)?, op.div(a, b)?);
-                    op.mul(shared, quotient).and_then(|terms| op.affine(terms, -1.0, 0.0))?
-                }
-                _ => gradient,
-            };
-            op.push(SumTo, &[terms, aligned[side]]).and_then(|sums| op.reshape_like(sums, operand))
-        })
+    op.bind_wanted(0, |op| {
+        let dx = match function {
+            Binary::Multiply => op.mul(dout, y)?,
+            Binary::Divide => op.div(dout, y)?,
+            _ => dout,
+        };
+        unbroadcast(op, dx, x, original_x)
+    })?;
+    op.bind_wanted(1, |op| {
+        let dy = match function {
+            Binary::Subtract => op.negate(dout)?,
+            Binary::Multiply => op.mul(dout, x)?,
+            Binary::Divide => {
+                let dx = op.div(dout, y)?;
+                let quotient = op.div(x, y)?;
+                let product = op.mul(dx, quotient)?;
+                op.negate(product)?
+            }
+            _ => dout,
+        };
+        unbroadcast(op, dy, y, original_y)
     })
 }
 
-fn matmul(op: &mut SourceOp) -> Result<()> {
-    let (given @ [mut x, mut y, mut gradient], [mut turn_x, mut turn_y]) =
-        (op.inputs()?, layers::transposes(op)?);
+/// A factor of a matrix product.
+#[derive(Clone, Copy)]
+struct Factor {
+    matrix: ValueId,
+    is_transposed: bool,
+}
+
+impl Factor {
+    fn new(matrix: ValueId) -> Self {
+        Self { matrix, is_transposed: false }
+    }
+
+    fn transposed(self) -> Self {
+        Self { is_transposed: !self.is_transposed, ..self }
+    }
+
+    /// The gradient of this factor's matrix, given that of the factor as the product `left * right`.
+    fn gradient(self, op: &mut SourceOp, left: Self, right: Self) -> Result<ValueId> {
+        if self.is_transposed {
+            multiply(op, right.transposed(), left.transposed())
+        } else {
+            multiply(op, left, right)
+        }
+    }
+}
+
+fn multiply(op: &mut SourceOp, left: Factor, right: Factor) -> Result<ValueId> {
+    let transpose = [left.is_transposed, right.is_transposed];
+    op.push(MatMul { transpose, ..MatMul::default() }, &[left.matrix, right.matrix])
+}
+
+/// For `out = alpha * x * y`, `dx = alpha * dout * y^T` and `dy = alpha * x^T * dout`.
+fn matmul_grad(op: &mut SourceOp) -> Result<()> {
+    let [original_x, original_y, dout] = op.inputs()?;
+    let [transposes_x, transposes_y] = layers::read_transposes(op)?;
     let alpha = op.attr_or("alpha", 1.0)?;
-    gradient = op.affine(gradient, alpha, 0.0)?;
-    // A vector counts as a column on the right and a row on the left.
-    if op.rank(y)? == 1 {
-        (y, gradient, turn_y) =
-            (op.push(Unsqueeze(vec![-1]), &[y])?, op.push(Unsqueeze(vec![-1]), &[gradient])?, false);
+    let mut x = Factor { matrix: original_x, is_transposed: transposes_x };
+    let mut y = Factor { matrix: original_y, is_transposed: transposes_y };
+    let mut dout = op.times(dout, alpha)?;
+
+    // A vector counts as a column on the right and as a row on the left.
+    if op.rank(original_y)? == 1 {
+        y = Factor::new(op.unsqueeze(original_y, &[-1])?);
+        dout = op.unsqueeze(dout, &[-1])?;
     }
-    if op.rank(x)? == 1 {
-        (x, gradient, turn_x) =
-            (op.push(Unsqueeze(vec![0]), &[x])?, op.push(Unsqueeze(vec![-2]), &[gradient])?, false);
+    if op.rank(original_x)? == 1 {
+        x = Factor::new(op.unsqueeze(original_x, &[0])?);
+        dout = op.unsqueeze(dout, &[-2])?;
     }
-    let products = [
-        (x, if turn_x { ([y, gradient], [turn_y, true]) } else { ([gradient, y], [false, !turn_y]) }),
-        (y, if turn_y { ([gradient, x], [true, turn_x]) } else { ([x, gradient], [!turn_x, false]) }),
-    ];
-    products.into_iter().enumerate().try_for_each(|(side, (operand, (factors, transpose)))| {
-        op.bind_wanted(side, |op| {
-            let terms = op.push(MatMul { transpose, ..MatMul::default() }, &factors)?;
-            op.push(SumTo, &[terms, operand]).and_then(|sums| op.reshape_like(sums, given[side]))
-        })
+
+    let dout = Factor::new(dout);
+    op.bind_wanted(0, |op| {
+        let dx = x.gradient(op, dout, y.transposed())?;
+        unbroadcast(op, dx, x.matrix, original_x)
+    })?;
+    op.bind_wanted(1, |op| {
+        let dy = y.gradient(op, x.transposed(), dout)?;
+        unbroadcast(op, dy, y.matrix, original_y)
     })
 }
 
-fn softmax(op: &mut SourceOp) -> Result<()> {
-    let (gradient, out, axis) = (op.input(0)?, op.input(2)?, op.attr_or("axis", -1)?);
-    let expected = op.mul(gradient, out).and_then(|terms| op.sum(terms, &[axis]))?;
-    let centred = op.sub(gradient, expected)?;
+/// `(dout - sum(dout * out)) * out`.
+fn softmax_grad(op: &mut SourceOp) -> Result<()> {
+    let dout = op.input(0)?;
+    let out = op.input(2)?;
+    let axis = op.attr_or("axis", -1)?;
+    let products = op.mul(dout, out)?;
+    let expectation = op.sum(products, &[axis])?;
+    let centred = op.sub(dout, expectation)?;
     op.emit(Binary::Multiply, &[centred, out])
 }
 
-fn view(op: &mut SourceOp) -> Result<()> {
-    let result = op.inputs().and_then(|[gradient, x]| op.reshape_like(gradient, x))?;
-    op.bind(0, &[result])
+fn reshape_grad(op: &mut SourceOp) -> Result<()> {
+    let [dout, x] = op.inputs()?;
+    let dx = op.reshape_like(dout, x)?;
+    op.give(dx)
 }
 
-fn transpose(op: &mut SourceOp) -> Result<()> {
-    let (gradient, order): (_, Vec<i64>) = (op.input(0)?, op.attr("axis")?);
+/// Applies the inverse permutation.
+fn transpose_grad(op: &mut SourceOp) -> Result<()> {
+    let dout = op.input(0)?;
+    let axes: Vec<i64> = op.attr("axis")?;
     op.skip_operand(1);
-    let order = order.iter().map(|&axis| shape::axis(axis, order.len())).collect::<Result<Vec<_>>>()?;
-    let inverse: Vec<_> =
-        (0..order.len()).filter_map(|axis| order.iter().position(|&source| source == axis)).collect();
-    enforce!(inverse.len() == order.len(), InvalidArgument, "{order:?} is not a permutation of axes");
-    op.emit(Transpose(inverse), &[gradient])
+    let order = axes.iter().map(|&axis| shape::axis(axis, axes.len())).collect::<Result<Vec<_>>>()?;
+    let mut inverse: Vec<_> = (0..order.len()).collect();
+    inverse.sort_by_key(|&position| order[position]);
+    let is_permutation = inverse.iter().map(|&position| order[position]).eq(0..order.len());
+    enforce!(is_permutation, InvalidArgument, "{order:?} is not a permutation of axes");
+    let dx = op.transpose(dout, &inverse)?;
+    op.give(dx)
 }
 
-/// Every element that equals an extreme takes its whole gradient, as in Paddle.
-fn reduction(op: &mut SourceOp, reduction: Reduction) -> Result<()> {
-    let ([gradient, x], axes) = (op.inputs()?, reduce::axes(op, 3)?);
-    let (kept, shape) = (op.sum(x, &axes)?, op.shape_of(x)?);
-    let spread = |op: &mut SourceOp, reduced: ValueId| {
-        op.reshape_like(reduced, kept).and_then(|reduced| op.push(Expand, &[reduced, shape]))
-    };
-    let (gradient, dtype) = (spread(op, gradient)?, op.fact(x).dtype);
-    match reduction {
-        Reduction::Sum => op.bind(0, &[gradient]),
-        Reduction::Mean => {
-            let mut count = |of| {
-                let product = Reduce { reduction: Reduction::Product, axes: Vec::new(), keep_dims: false };
-                op.shape_of(of)
-                    .and_then(|shape| op.push(product, &[shape]))
-                    .and_then(|count| op.cast(count, phi::DType::F64))
-            };
-            let (all, results) = (count(x)?, count(kept)?);
-            let terms = op.div(all, results).and_then(|terms| op.cast(terms, dtype))?;
-            op.emit(Binary::Divide, &[gradient, terms])
-        }
-        _ => {
-            let extreme = op.input(2).and_then(|out| spread(op, out))?;
-            let is_extreme =
-                op.push(Compare::Equal, &[x, extreme]).and_then(|flags| op.cast(flags, dtype))?;
-            op.emit(Binary::Multiply, &[gradient, is_extreme])
-        }
+/// What the gradients of all reductions start from.
+struct ReductionGrad {
+    x: ValueId,
+    /// A tensor with the shape of `x`, except that the reduced axes have an extent of 1.
+    reduced: ValueId,
+    /// `dout`, repeated along the reduced axes.
+    repeated_dout: ValueId,
+}
+
+impl ReductionGrad {
+    fn read(op: &mut SourceOp) -> Result<Self> {
+        let [dout, x] = op.inputs()?;
+        let axes = reduce::axes(op, 3)?;
+        let reduced = op.sum(x, &axes)?;
+        let repeated_dout = unreduce(op, dout, reduced, x)?;
+        Ok(Self { x, reduced, repeated_dout })
     }
 }
 
-fn pool2d(op: &mut SourceOp) -> Result<()> {
-    let [gradient, x] = op.inputs()?;
-    let forward = pool::pool2d(op)?(&op.known(3, "kernel_size|ksize")?.unwrap_or_default())?;
-    op.emit(PoolGrad(forward), &[x, gradient])
+/// Repeats a reduction's result, or its gradient, along the axes that were reduced in `x`.
+fn unreduce(op: &mut SourceOp, result: ValueId, reduced: ValueId, x: ValueId) -> Result<ValueId> {
+    let with_all_axes = op.reshape_like(result, reduced)?;
+    op.expand_like(with_all_axes, x)
 }
 
-fn convolution(op: &mut SourceOp, forward: Convolution) -> Result<()> {
-    let operands = op.inputs::<3>()?;
-    (0..2).try_for_each(|operand| {
-        op.bind_wanted(operand, |op| op.push(ConvGrad { forward: forward.clone(), operand }, &operands))
-    })
+fn sum_grad(op: &mut SourceOp) -> Result<()> {
+    let reduction = ReductionGrad::read(op)?;
+    op.give(reduction.repeated_dout)
 }
 
-fn embedding(op: &mut SourceOp) -> Result<()> {
-    let (operands, forward) = (op.inputs::<3>()?, layers::lookup(op)?);
-    op.emit(EmbeddingGrad(forward), &operands)
+/// `dout`, divided by the number of terms in each mean.
+fn mean_grad(op: &mut SourceOp) -> Result<()> {
+    let ReductionGrad { x, reduced, repeated_dout } = ReductionGrad::read(op)?;
+    let input_count = op.element_count(x)?;
+    let input_count = op.cast(input_count, DType::F64)?;
+    let result_count = op.element_count(reduced)?;
+    let result_count = op.cast(result_count, DType::F64)?;
+    let terms_per_mean = op.div(input_count, result_count)?;
+    let terms_per_mean = op.cast(terms_per_mean, op.dtype(x))?;
+    op.emit(Binary::Divide, &[repeated_dout, terms_per_mean])
+}
+
+/// Every element that equals the maximum or minimum takes its whole gradient, as in Paddle.
+fn extreme_grad(op: &mut SourceOp) -> Result<()> {
+    let ReductionGrad { x, reduced, repeated_dout } = ReductionGrad::read(op)?;
+    let out = op.input(2)?;
+    let extremes = unreduce(op, out, reduced, x)?;
+    let is_extreme = op.push(Compare::Equal, &[x, extremes])?;
+    let mask = op.cast(is_extreme, op.dtype(x))?;
+    op.emit(Binary::Multiply, &[repeated_dout, mask])
+}
+
+fn pool2d_grad(op: &mut SourceOp) -> Result<()> {
+    let [dout, x] = op.inputs()?;
+    let attributes = PoolAttributes::read(op)?;
+    let kernel_size = op.known(3, KERNEL_SIZE)?.unwrap_or_default();
+    op.emit(PoolGrad(attributes.with_kernel_size(&kernel_size)?), &[x, dout])
+}
+
+fn conv2d_grad(op: &mut SourceOp) -> Result<()> {
+    let forward = conv::read_conv2d(op)?;
+    convolution_grad(op, Convolution::Direct(forward))
+}
+
+fn conv2d_transpose_grad(op: &mut SourceOp) -> Result<()> {
+    let forward = conv::read_conv2d_transpose(op)?;
+    let output_size = op.known(3, "output_size")?.unwrap_or_default();
+    let forward = conv::with_output_size(&forward, &output_size)?;
+    convolution_grad(op, Convolution::Transposed(forward))
+}
+
+/// Binds the gradients of the image and of the filter.
+fn convolution_grad(op: &mut SourceOp, forward: Convolution) -> Result<()> {
+    let [x, filter, dout] = op.inputs()?;
+    for operand in 0..2 {
+        let gradient = ConvGrad { forward: forward.clone(), operand };
+        op.bind_wanted(operand, |op| op.push(gradient, &[x, filter, dout]))?;
+    }
+    Ok(())
+}
+
+fn embedding_grad(op: &mut SourceOp) -> Result<()> {
+    let [table, ids, dout] = op.inputs()?;
+    let forward = embedding::read_embedding(op)?;
+    op.emit(EmbeddingGrad(forward), &[table, ids, dout])
 }

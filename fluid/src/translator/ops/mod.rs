@@ -11,6 +11,7 @@ mod conv;
 mod create;
 mod device;
 mod einsum;
+mod embedding;
 mod gradient;
 mod index;
 mod layers;
@@ -19,8 +20,10 @@ mod loss;
 mod maths;
 mod matrix;
 mod normalize;
+mod normalize_gradient;
 mod optimizer;
 mod padding;
+mod patches;
 mod pool;
 mod priors;
 mod products;
@@ -31,7 +34,9 @@ mod reduce;
 mod regions;
 mod resize;
 mod shape;
+mod shuffle;
 mod sort;
+mod warp;
 mod window;
 
 use super::import::Import;
@@ -47,6 +52,7 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     create::IMPORTS,
     device::IMPORTS,
     einsum::IMPORTS,
+    embedding::IMPORTS,
     gradient::IMPORTS,
     index::IMPORTS,
     layers::IMPORTS,
@@ -55,8 +61,10 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     maths::IMPORTS,
     matrix::IMPORTS,
     normalize::IMPORTS,
+    normalize_gradient::IMPORTS,
     optimizer::IMPORTS,
     padding::IMPORTS,
+    patches::IMPORTS,
     pool::IMPORTS,
     priors::IMPORTS,
     products::IMPORTS,
@@ -67,5 +75,7 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     regions::IMPORTS,
     resize::IMPORTS,
     shape::IMPORTS,
+    shuffle::IMPORTS,
     sort::IMPORTS,
+    warp::IMPORTS,
 ];

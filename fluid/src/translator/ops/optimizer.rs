@@ -1,4 +1,4 @@
-//! The updates of a training step.
+//! Imports of the optimisers, which update the parameters in a training step.
 
 use phi::ops::Unary;
 use phi::{Result, bail, enforce};
@@ -19,58 +19,81 @@ pub(super) const IMPORTS: &[Import] = &[
         .ignoring(&["lazy_mode", "min_row_size_to_use_multithread"]),
 ];
 
-/// Moves the parameter against a direction, by the learning rate.
+/// Gives `parameter - learning_rate * direction` as the first result.
 fn descend(op: &mut SourceOp, direction: ValueId) -> Result<()> {
     enforce!(!op.attr_or("multi_precision", false)?, Unimplemented, "master weights are unsupported");
-    let [parameter, _, rate] = op.inputs()?;
-    let step = op.cast(rate, op.fact(parameter).dtype).and_then(|rate| op.mul(direction, rate))?;
-    let updated = op.reshape_like(step, parameter).and_then(|step| op.sub(parameter, step))?;
-    op.bind(0, &[updated])
+    let [parameter, _, learning_rate] = op.inputs()?;
+    let learning_rate = op.cast(learning_rate, op.dtype(parameter))?;
+    let step = op.mul(direction, learning_rate)?;
+    let step = op.reshape_like(step, parameter)?;
+    let updated = op.sub(parameter, step)?;
+    op.give(updated)
 }
 
 fn sgd(op: &mut SourceOp) -> Result<()> {
-    op.input(1).and_then(|gradient| descend(op, gradient))
+    let gradient = op.input(1)?;
+    descend(op, gradient)
 }
 
+/// The velocity becomes `mu * velocity + gradient`. The step follows it, or `gradient + mu * velocity` in
+/// Nesterov's variant.
 fn momentum(op: &mut SourceOp) -> Result<()> {
-    let ([parameter, gradient, _, velocity], mu) = (op.inputs()?, op.attr("mu")?);
-    let decay = match (
-        &*op.attr_or("regularization_method", String::new())?,
-        op.attr_or("regularization_coeff", 0.0)?,
-    ) {
-        ("", _) => 0.0,
-        ("l2_decay", coefficient) => coefficient,
-        (other, _) => bail!(Unimplemented, "the regularisation {other:?} is unsupported"),
-    };
-
+    let [parameter, mut gradient, _, velocity] = op.inputs()?;
+    let mu = op.attr("mu")?;
+    let weight_decay = read_weight_decay(op)?;
     enforce!(op.attr_or("rescale_grad", 1.0)? == 1.0, Unimplemented, "rescale_grad is unsupported");
-    let gradient = if decay == 0.0 { gradient } else { op.weighted_sum(1.0, gradient, decay, parameter)? };
+
+    if weight_decay != 0.0 {
+        gradient = op.weighted_sum(1.0, gradient, weight_decay, parameter)?;
+    }
     let velocity = op.weighted_sum(mu, velocity, 1.0, gradient)?;
-    let direction = if op.attr_or("use_nesterov", false)? {
-        op.weighted_sum(1.0, gradient, mu, velocity)?
-    } else {
-        velocity
-    };
-    descend(op, direction).and(op.bind(1, &[velocity]))
+    let is_nesterov = op.attr_or("use_nesterov", false)?;
+    let direction = if is_nesterov { op.weighted_sum(1.0, gradient, mu, velocity)? } else { velocity };
+    descend(op, direction)?;
+    op.bind(1, &[velocity])
 }
 
+/// The coefficient of L2 regularisation, or 0 if there is none.
+fn read_weight_decay(op: &mut SourceOp) -> Result<f64> {
+    let method = op.text_or("regularization_method", "")?;
+    let coefficient = op.attr_or("regularization_coeff", 0.0)?;
+    match method.as_str() {
+        "" => Ok(0.0),
+        "l2_decay" => Ok(coefficient),
+        other => bail!(Unimplemented, "the regularisation {other:?} is unsupported"),
+    }
+}
+
+/// The two moments are moving averages of the gradient and of its square. The step follows
+/// `moment1 / (sqrt(moment2) + epsilon)`, after both are corrected for their bias.
 fn adam(op: &mut SourceOp) -> Result<()> {
-    let [_, gradient, _, first, second, first_power, second_power] = op.inputs()?;
-    let (beta1, beta2, epsilon) =
-        (op.attr_or("beta1", 0.9)?, op.attr_or("beta2", 0.999)?, op.attr_or("epsilon", 1e-8)?);
+    let [_, gradient, _, moment1, moment2, beta1_power, beta2_power] = op.inputs()?;
+    let beta1 = op.attr_or("beta1", 0.9)?;
+    let beta2 = op.attr_or("beta2", 0.999)?;
+    let epsilon = op.attr_or("epsilon", 1e-8)?;
+
     let square = op.mul(gradient, gradient)?;
-    let (first, second) = (
-        op.weighted_sum(beta1, first, 1.0 - beta1, gradient)?,
-        op.weighted_sum(beta2, second, 1.0 - beta2, square)?,
-    );
-    let mut unbiased = |moment, power| op.affine(power, -1.0, 1.0).and_then(|seen| op.div(moment, seen));
-    let (mean, variance) = (unbiased(first, first_power)?, unbiased(second, second_power)?);
-    let deviation = op.push(Unary::Sqrt, &[variance]).and_then(|root| op.affine(root, 1.0, epsilon))?;
-    op.div(mean, deviation).and_then(|direction| descend(op, direction))?;
-    op.bind(1, &[first]).and(op.bind(2, &[second]))?;
+    let moment1 = op.weighted_sum(beta1, moment1, 1.0 - beta1, gradient)?;
+    let moment2 = op.weighted_sum(beta2, moment2, 1.0 - beta2, square)?;
+    let mean = correct_bias(op, moment1, beta1_power)?;
+    let mean_square = correct_bias(op, moment2, beta2_power)?;
+    let root = op.push(Unary::Sqrt, &[mean_square])?;
+    let denominator = op.plus(root, epsilon)?;
+    let direction = op.div(mean, denominator)?;
+
+    descend(op, direction)?;
+    op.bind(1, &[moment1])?;
+    op.bind(2, &[moment2])?;
+    // Powers that all parameters share are advanced by another operator.
     if !op.attr_or("use_global_beta_pow", false)? {
-        op.bind_wanted(3, |op| op.affine(first_power, beta1, 0.0))?;
-        op.bind_wanted(4, |op| op.affine(second_power, beta2, 0.0))?;
+        op.bind_wanted(3, |op| op.times(beta1_power, beta1))?;
+        op.bind_wanted(4, |op| op.times(beta2_power, beta2))?;
     }
     Ok(())
+}
+
+/// `moment / (1 - beta^step)`, which makes up for a moving average having started at zero.
+fn correct_bias(op: &mut SourceOp, moment: ValueId, beta_power: ValueId) -> Result<ValueId> {
+    let total_weight = op.affine(beta_power, -1.0, 1.0)?;
+    op.div(moment, total_weight)
 }
