@@ -1,132 +1,63 @@
-//! Functions of one tensor.
+//! Imports of activation functions.
 
-use phi::ops::Function::*;
-use phi::ops::Unary::{Other, Sigmoid, Swish, Tanh};
-use phi::ops::{Binary, Reshape, Scale, Sections, Softmax, Split, Unary};
-use phi::{DType, Layout, Result, bail};
+use phi::ops::{Binary, Function, Sections, Softmax, Split, Unary};
+use phi::{DType, Layout, Result, bail, enforce, enforce_le};
 
-use super::maths::real;
+use super::maths::{float_function, float_unary};
+use crate::ir::ValueId;
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
-/// An activation without attributes that has one name in both formats.
-macro_rules! plain {
-    ($name:literal, $function:expr) => {
-        Import::new(|op| real(op, $function)).both(&[$name], &["X"])
-    };
-}
-
-/// One that is a function of its attributes.
-macro_rules! with {
-    ($pir:expr, $legacy:expr, |$op:ident| $function:expr) => {
-        Import::new(|$op| {
-            let function = $function;
-            $op.emit_unary(Other(function))
-        })
-        .pir(&$pir)
-        .legacy(&$legacy, &["X"])
-    };
-}
-
 pub(super) const IMPORTS: &[Import] = &[
+    // Piecewise linear functions.
     Import::new(relu).both(&["relu"], &["X"]),
-    plain!("softsign", Other(Softsign)),
-    plain!("logsigmoid", Other(LogSigmoid)),
-    plain!("tanh_shrink", Other(TanhShrink)),
-    with!(["softplus"], ["softplus"], |op| Softplus {
-        beta: op.attr_or("beta", 1.0)?,
-        threshold: op.attr_or("threshold", 20.0)?
-    }),
-    with!(["mish"], ["mish"], |op| Mish { threshold: op.attr_or("lambda|threshold", 20.0)? }),
-    with!(["elu"], ["elu"], |op| Elu { scale: 1.0, alpha: op.attr_or("alpha", 1.0)?, width: 1.0 }),
-    with!(["selu"], ["selu"], |op| Elu {
-        scale: op.attr_or("scale", 1.050_701)?,
-        alpha: op.attr_or("alpha", 1.673_263_2)?,
-        width: 1.0
-    }),
-    with!(["celu"], ["celu"], |op| op.attr_or("alpha", 1.0).map(|alpha| Elu {
-        scale: 1.0,
-        alpha,
-        width: alpha
-    })?),
-    with!(["hardshrink"], ["hard_shrink"], |op| HardShrink { threshold: op.attr_or("threshold", 0.5)? }),
-    with!(["softshrink"], ["softshrink"], |op| SoftShrink {
-        threshold: op.attr_or("threshold|lambda", 0.5)?
-    }),
-    with!(["thresholded_relu"], ["thresholded_relu"], |op| Thresholded {
-        threshold: op.attr_or("threshold", 1.0)?,
-        value: op.attr_or("value", 0.0)?
-    }),
-    Import::new(hard_tanh).pir(&["hardtanh"]).legacy(&["brelu"], &["X"]),
-    Import::new(soft_relu).both(&["soft_relu"], &["X"]),
-    Import::new(stanh).both(&["stanh"], &["X"]),
+    Import::new(|op| emit_with(op, relu6)).both(&["relu6"], &["X"]),
+    Import::new(|op| emit_with(op, leaky_relu)).both(&["leaky_relu"], &["X"]),
+    Import::new(prelu).both(&["prelu"], &["X", "Alpha"]),
     Import::new(rrelu).both(&["rrelu"], &["X"]),
+    Import::new(thresholded_relu).both(&["thresholded_relu"], &["X"]),
+    Import::new(hard_tanh).pir(&["hardtanh"]).legacy(&["brelu"], &["X"]),
+    Import::new(|op| emit_with(op, hard_sigmoid)).pir(&["hardsigmoid"]).legacy(&["hard_sigmoid"], &["X"]),
+    Import::new(hard_shrink).pir(&["hardshrink"]).legacy(&["hard_shrink"], &["X"]),
+    Import::new(soft_shrink).both(&["softshrink"], &["X"]),
+    Import::new(clip).both(&["clip"], &["X", "Min", "Max"]),
+    // Smooth functions.
+    Import::new(|op| float_unary(op, Unary::Sigmoid)).both(&["sigmoid"], &["X"]),
+    Import::new(|op| float_function(op, Function::LogSigmoid)).both(&["logsigmoid"], &["X"]),
+    Import::new(|op| float_unary(op, Unary::Tanh)).both(&["tanh"], &["X"]),
+    Import::new(|op| float_function(op, Function::TanhShrink)).both(&["tanh_shrink"], &["X"]),
+    Import::new(scaled_tanh).both(&["stanh"], &["X"]),
+    Import::new(|op| float_function(op, Function::Softsign)).both(&["softsign"], &["X"]),
+    Import::new(softplus).both(&["softplus"], &["X"]),
+    Import::new(soft_relu).both(&["soft_relu"], &["X"]),
+    Import::new(elu).both(&["elu"], &["X"]),
+    Import::new(selu).both(&["selu"], &["X"]),
+    Import::new(celu).both(&["celu"], &["X"]),
+    // Products of the operand and a gate.
+    Import::new(|op| float_unary(op, Unary::Swish)).both(&["silu"], &["X"]),
+    Import::new(swish).both(&["swish"], &["X"]),
+    Import::new(general_hard_swish).pir(&["hardswish"]).legacy(&["hard_swish"], &["X"]),
+    Import::new(mish).both(&["mish"], &["X"]),
+    Import::new(|op| emit_with(op, gelu)).both(&["gelu"], &["X"]),
     Import::new(swiglu).pir(&["swiglu"]),
-    plain!("sigmoid", Sigmoid),
-    plain!("silu", Swish),
-    plain!("tanh", Tanh),
-    Import::new(|op| relu6(op).and_then(|function| op.emit_unary(function)))
-        .pir(&["relu6"])
-        .legacy(&["relu6"], &["X"]),
-    Import::new(|op| leaky_relu(op).and_then(|function| op.emit_unary(function)))
-        .pir(&["leaky_relu"])
-        .legacy(&["leaky_relu"], &["X"]),
-    Import::new(prelu).pir(&["prelu"]).legacy(&["prelu"], &["X", "Alpha"]),
-    Import::new(|op| hard_sigmoid(op).and_then(|function| op.emit_unary(function)))
-        .pir(&["hardsigmoid"])
-        .legacy(&["hard_sigmoid"], &["X"]),
-    Import::new(any_hard_swish).pir(&["hardswish"]).legacy(&["hard_swish"], &["X"]),
-    Import::new(swish).pir(&["swish"]).legacy(&["swish"], &["X"]),
-    Import::new(|op| gelu(op).and_then(|function| op.emit_unary(function)))
-        .pir(&["gelu"])
-        .legacy(&["gelu"], &["X"]),
-    Import::new(clip).pir(&["clip"]).legacy(&["clip"], &["X", "Min", "Max"]),
-    Import::new(|op| softmax(op, false))
-        .pir(&["softmax"])
-        .legacy(&["softmax"], &["X"])
-        .ignoring(&["data_format"]),
-    Import::new(|op| softmax(op, true)).pir(&["log_softmax"]).legacy(&["log_softmax"], &["X"]),
+    // Functions of a whole axis.
+    Import::new(softmax).both(&["softmax"], &["X"]).ignoring(&["data_format"]),
+    Import::new(log_softmax).both(&["log_softmax"], &["X"]),
 ];
+
+/// Applies the function that `read` makes of the attributes. The imports of gradients share these readers.
+fn emit_with(op: &mut SourceOp, read: fn(&mut SourceOp) -> Result<Unary>) -> Result<()> {
+    let function = read(op)?;
+    op.emit_unary(function)
+}
 
 fn relu(op: &mut SourceOp) -> Result<()> {
     let x = op.input(0)?;
     if op.dtype(x).is_float() {
-        op.emit(Unary::Relu, &[x])
-    } else {
-        op.with_number(Binary::Maximum, x, 0.0).and_then(|y| op.give(y))
+        return op.emit(Unary::Relu, &[x]);
     }
-}
-
-fn hard_tanh(op: &mut SourceOp) -> Result<()> {
-    let (min, max) = (op.attr_or("t_min", 0.0)?, op.attr_or("t_max", 24.0)?);
-    op.emit_unary(Unary::Clip { min, max })
-}
-
-fn soft_relu(op: &mut SourceOp) -> Result<()> {
-    let (x, max): (_, f32) = (op.input(0)?, op.attr_or("threshold", 40.0)?);
-    op.push(Unary::Clip { min: -max, max }, &[x])
-        .and_then(|x| op.emit(Other(Softplus { beta: 1.0, threshold: f64::INFINITY }), &[x]))
-}
-
-fn stanh(op: &mut SourceOp) -> Result<()> {
-    let (x, inner, outer) = (op.input(0)?, op.attr_or("scale_a", 0.67)?, op.attr_or("scale_b", 1.7159)?);
-    let bent = op.affine(x, inner, 0.0).and_then(|x| op.push(Tanh, &[x]))?;
-    op.affine(bent, outer, 0.0).and_then(|y| op.give(y))
-}
-
-fn rrelu(op: &mut SourceOp) -> Result<()> {
-    phi::enforce!(op.attr_or("is_test", false)?, Unimplemented, "the random slope is in training mode");
-    let (lower, upper): (f32, f32) = (op.attr_or("lower", 0.125)?, op.attr_or("upper", 1.0 / 3.0)?);
-    op.emit_unary(Unary::LeakyRelu { slope: (lower + upper) / 2.0 })
-}
-
-/// Without a second operand, the two are the halves of the first.
-fn swiglu(op: &mut SourceOp) -> Result<()> {
-    let halves = match (op.input(0)?, op.optional_input(1)?) {
-        (x, Some(y)) => [x, y][..].into(),
-        (x, None) => op.push_many(Split { axis: -1, sections: Sections::Equal(2) }, &[x])?,
-    };
-    op.push(Swish, &[halves[0]]).and_then(|gate| op.emit(Binary::Multiply, &[gate, halves[1]]))
+    let y = op.with_number(Binary::Maximum, x, 0.0)?;
+    op.give(y)
 }
 
 pub(super) fn relu6(op: &mut SourceOp) -> Result<Unary> {
@@ -139,67 +70,183 @@ pub(super) fn leaky_relu(op: &mut SourceOp) -> Result<Unary> {
     Ok(Unary::LeakyRelu { slope })
 }
 
-/// `relu(x) + alpha * min(x, 0)`.
+/// `max(x, 0) + alpha * min(x, 0)`, with one `alpha` for all elements, for each channel, or for each element.
 fn prelu(op: &mut SourceOp) -> Result<()> {
-    let (x, alpha) = (op.input(0)?, op.input(1)?);
-    let (layout, rank) = (op.attr_or("data_format", Layout::Nchw)?, op.rank(x)?);
-    let shape: Option<Vec<i64>> = match &*op.attr_or("mode", "all".to_owned())? {
-        "all" => Some(Vec::new()),
-        "channel" => Some(
-            (layout.channel_axis(rank)..rank).enumerate().map(|(i, _)| if i == 0 { -1 } else { 1 }).collect(),
-        ),
-        "element" => None,
+    let [x, alpha] = op.inputs()?;
+    let layout = op.attr_or("data_format", Layout::Nchw)?;
+    let rank = op.rank(x)?;
+    let alpha = match op.text_or("mode", "all")?.as_str() {
+        "all" => op.reshape(alpha, &[])?,
+        "channel" => op.reshape(alpha, &per_channel_shape(layout, rank))?,
+        "element" => alpha,
         other => bail!(InvalidArgument, "{other:?} is not a mode of prelu"),
     };
-    let alpha = match shape {
-        Some(shape) => op.integers(&shape).and_then(|shape| op.push(Reshape, &[alpha, shape]))?,
-        None => alpha,
-    };
     let negative = op.push(Unary::Clip { min: f32::NEG_INFINITY, max: 0.0 }, &[x])?;
-    let parts = [op.push(Unary::Relu, &[x])?, op.push(Binary::Multiply, &[negative, alpha])?];
-    op.emit(Binary::Add, &parts)
+    let positive = op.push(Unary::Relu, &[x])?;
+    let leak = op.mul(negative, alpha)?;
+    op.emit(Binary::Add, &[positive, leak])
+}
+
+/// `[-1, 1, 1, ...]`, which broadcasts along the channel axis. It is `[]` if the tensor has no such axis.
+fn per_channel_shape(layout: Layout, rank: usize) -> Vec<i64> {
+    let channel_axis = layout.channel_axis(rank);
+    (channel_axis..rank).map(|axis| if axis == channel_axis { -1 } else { 1 }).collect()
+}
+
+/// A leaky ReLU whose slope is random in training, and the middle of its range in inference.
+fn rrelu(op: &mut SourceOp) -> Result<()> {
+    enforce!(op.attr_or("is_test", false)?, Unimplemented, "the random slope is in training mode");
+    let lower: f32 = op.attr_or("lower", 0.125)?;
+    let upper: f32 = op.attr_or("upper", 1.0 / 3.0)?;
+    op.emit_unary(Unary::LeakyRelu { slope: (lower + upper) / 2.0 })
+}
+
+fn thresholded_relu(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("threshold", 1.0)?;
+    let value = op.attr_or("value", 0.0)?;
+    op.emit_unary(Unary::Other(Function::Thresholded { threshold, value }))
+}
+
+fn hard_tanh(op: &mut SourceOp) -> Result<()> {
+    let min = op.attr_or("t_min", 0.0)?;
+    let max = op.attr_or("t_max", 24.0)?;
+    op.emit_unary(Unary::Clip { min, max })
 }
 
 pub(super) fn hard_sigmoid(op: &mut SourceOp) -> Result<Unary> {
-    let (slope, offset) = (op.attr_or("slope", 0.2)?, op.attr_or("offset", 0.5)?);
+    let slope = op.attr_or("slope", 0.2)?;
+    let offset = op.attr_or("offset", 0.5)?;
     Ok(Unary::HardSigmoid { slope, offset })
 }
 
-pub(super) fn hard_swish(op: &mut SourceOp) -> Result<Unary> {
-    let shape: [f64; 3] =
-        [op.attr_or("offset", 3.0)?, op.attr_or("threshold", 6.0)?, op.attr_or("scale", 6.0)?];
-    if shape != [3.0, 6.0, 6.0] {
-        bail!(
-            Unimplemented,
-            "the offset, threshold and scale are {shape:?}, and only 3, 6 and 6 are supported"
-        );
-    }
-    Ok(Unary::HardSwish)
+fn hard_shrink(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("threshold", 0.5)?;
+    op.emit_unary(Unary::Other(Function::HardShrink { threshold }))
 }
 
-fn any_hard_swish(op: &mut SourceOp) -> Result<()> {
-    if let Ok(usual) = hard_swish(op) {
-        return op.emit_unary(usual);
-    }
-    let (x, offset, max, scale) = (
-        op.input(0)?,
-        op.attr_or("offset", 3.0)?,
-        op.attr_or("threshold", 6.0)?,
-        op.attr_or("scale", 6.0_f64)?,
-    );
-    let gate =
-        op.affine(x, 1.0, offset).and_then(|shifted| op.push(Unary::Clip { min: 0.0, max }, &[shifted]))?;
-    op.affine(gate, scale.recip(), 0.0).and_then(|gate| op.emit(Binary::Multiply, &[x, gate]))
+fn soft_shrink(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("threshold|lambda", 0.5)?;
+    op.emit_unary(Unary::Other(Function::SoftShrink { threshold }))
 }
 
+/// `clamp(x, min, max)`. It is one node for `float32` with constant bounds, and one node per bound otherwise.
+fn clip(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    if op.is_known(1, "min")? && op.is_known(2, "max")? {
+        let min = op.known_or(1, "min", f64::MIN)?;
+        let max = op.known_or(2, "max", f64::MAX)?;
+        enforce_le!(min, max, InvalidArgument, "the lower bound exceeds the upper one");
+        if op.dtype(x) == DType::F32 {
+            return op.emit(Unary::Clip { min: min as f32, max: max as f32 }, &[x]);
+        }
+    }
+    let raised = apply_bound(op, x, 1, "min", Binary::Maximum)?;
+    let clipped = apply_bound(op, raised, 2, "max", Binary::Minimum)?;
+    op.give(clipped)
+}
+
+/// Applies one bound of `clip`, unless it is absent or too large for the type, which is how Paddle omits it.
+fn apply_bound(op: &mut SourceOp, x: ValueId, position: usize, name: &str, keep: Binary) -> Result<ValueId> {
+    let dtype = op.dtype(x);
+    // For narrow integers Paddle uses the limits of `int32`.
+    let bits = 8 * dtype.size().max(4) as i32;
+    let limit = if dtype.is_integer() { 2_f64.powi(bits - 1) } else { f64::INFINITY };
+    let applies = !op.is_known(position, name)? || op.known_or(position, name, f64::INFINITY)?.abs() < limit;
+    if !applies {
+        return Ok(x);
+    }
+    let bound = op.number(position, name, x, 0.0)?;
+    op.push(keep, &[x, bound])
+}
+
+/// `scale_b * tanh(scale_a * x)`.
+fn scaled_tanh(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    let scale_a = op.attr_or("scale_a", 0.67)?;
+    let scale_b = op.attr_or("scale_b", 1.7159)?;
+    let scaled = op.times(x, scale_a)?;
+    let tanh = op.push(Unary::Tanh, &[scaled])?;
+    let y = op.times(tanh, scale_b)?;
+    op.give(y)
+}
+
+fn softplus(op: &mut SourceOp) -> Result<()> {
+    let beta = op.attr_or("beta", 1.0)?;
+    let threshold = op.attr_or("threshold", 20.0)?;
+    op.emit_unary(Unary::Other(Function::Softplus { beta, threshold }))
+}
+
+/// `log(1 + exp(clamp(x, -threshold, threshold)))`.
+fn soft_relu(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    let threshold: f32 = op.attr_or("threshold", 40.0)?;
+    let clipped = op.push(Unary::Clip { min: -threshold, max: threshold }, &[x])?;
+    op.emit(Unary::Other(Function::Softplus { beta: 1.0, threshold: f64::INFINITY }), &[clipped])
+}
+
+/// `x`, or `alpha * (exp(x) - 1)` below zero.
+fn elu(op: &mut SourceOp) -> Result<()> {
+    let alpha = op.attr_or("alpha", 1.0)?;
+    op.emit_unary(Unary::Other(Function::Elu { scale: 1.0, alpha, width: 1.0 }))
+}
+
+/// `scale * elu(x)`.
+fn selu(op: &mut SourceOp) -> Result<()> {
+    let scale = op.attr_or("scale", 1.050_701)?;
+    let alpha = op.attr_or("alpha", 1.673_263_2)?;
+    op.emit_unary(Unary::Other(Function::Elu { scale, alpha, width: 1.0 }))
+}
+
+/// `x`, or `alpha * (exp(x / alpha) - 1)` below zero.
+fn celu(op: &mut SourceOp) -> Result<()> {
+    let alpha = op.attr_or("alpha", 1.0)?;
+    op.emit_unary(Unary::Other(Function::Elu { scale: 1.0, alpha, width: alpha }))
+}
+
+/// `x * sigmoid(beta * x)`.
 fn swish(op: &mut SourceOp) -> Result<()> {
-    let (x, beta) = (op.input(0)?, op.attr_or("beta", 1.0)?);
+    let x = op.input(0)?;
+    let beta = op.attr_or("beta", 1.0)?;
     if beta == 1.0 {
         return op.emit(Unary::Swish, &[x]);
     }
-    let scaled = op.push(Scale { scale: beta, bias: 0.0 }, &[x])?;
+    let scaled = op.times(x, beta)?;
     let gate = op.push(Unary::Sigmoid, &[scaled])?;
     op.emit(Binary::Multiply, &[x, gate])
+}
+
+/// The usual hard swish, which is one function in the IR. Other attributes are an error.
+pub(super) fn hard_swish(op: &mut SourceOp) -> Result<Unary> {
+    let offset: f64 = op.attr_or("offset", 3.0)?;
+    let threshold = op.attr_or("threshold", 6.0)?;
+    let scale = op.attr_or("scale", 6.0)?;
+    let given = [offset, threshold, scale];
+    enforce!(
+        given == [3.0, 6.0, 6.0],
+        Unimplemented,
+        "the offset, threshold and scale are {given:?}, and only 3, 6 and 6 are supported"
+    );
+    Ok(Unary::HardSwish)
+}
+
+/// `x * clamp(x + offset, 0, threshold) / scale`.
+fn general_hard_swish(op: &mut SourceOp) -> Result<()> {
+    if let Ok(usual) = hard_swish(op) {
+        return op.emit_unary(usual);
+    }
+    let x = op.input(0)?;
+    let offset = op.attr_or("offset", 3.0)?;
+    let threshold = op.attr_or("threshold", 6.0)?;
+    let scale: f64 = op.attr_or("scale", 6.0)?;
+    let shifted = op.plus(x, offset)?;
+    let clipped = op.push(Unary::Clip { min: 0.0, max: threshold }, &[shifted])?;
+    let gate = op.times(clipped, scale.recip())?;
+    op.emit(Binary::Multiply, &[x, gate])
+}
+
+fn mish(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("lambda|threshold", 20.0)?;
+    op.emit_unary(Unary::Other(Function::Mish { threshold }))
 }
 
 pub(super) fn gelu(op: &mut SourceOp) -> Result<Unary> {
@@ -207,28 +254,26 @@ pub(super) fn gelu(op: &mut SourceOp) -> Result<Unary> {
     Ok(if approximate { Unary::GeluTanh } else { Unary::Gelu })
 }
 
-fn clip(op: &mut SourceOp) -> Result<()> {
-    let mut x = op.input(0)?;
-    let (dtype, is_known) = (op.dtype(x), op.is_known(1, "min")? && op.is_known(2, "max")?);
-    if is_known {
-        let (min, max) = (op.known_or(1, "min", f64::MIN)?, op.known_or(2, "max", f64::MAX)?);
-        phi::enforce_le!(min, max, InvalidArgument, "the lower bound exceeds the upper one");
-        if dtype == DType::F32 {
-            return op.emit(Unary::Clip { min: min as f32, max: max as f32 }, &[x]);
+/// `silu(x) * y`. Without a second operand, `x` and `y` are the halves of the first one's last axis.
+fn swiglu(op: &mut SourceOp) -> Result<()> {
+    let first = op.input(0)?;
+    let [x, y] = match op.optional_input(1)? {
+        Some(second) => [first, second],
+        None => {
+            let halves = op.push_many(Split { axis: -1, sections: Sections::Equal(2) }, &[first])?;
+            [halves[0], halves[1]]
         }
-    }
-    // A bound that the type cannot hold was left open.
-    let limit =
-        if dtype.is_integer() { 2_f64.powi(8 * dtype.size().max(4) as i32 - 1) } else { f64::INFINITY };
-    for (position, name, keep) in [(1, "min", Binary::Maximum), (2, "max", Binary::Minimum)] {
-        if !op.is_known(position, name)? || op.known_or(position, name, f64::INFINITY)?.abs() < limit {
-            x = op.number(position, name, x, 0.0).and_then(|bound| op.push(keep, &[x, bound]))?;
-        }
-    }
-    op.give(x)
+    };
+    let gate = op.push(Unary::Swish, &[x])?;
+    op.emit(Binary::Multiply, &[gate, y])
 }
 
-fn softmax(op: &mut SourceOp, log: bool) -> Result<()> {
+fn softmax(op: &mut SourceOp) -> Result<()> {
     let axis = op.attr_or("axis", -1)?;
-    op.emit_unary(Softmax { axis, log })
+    op.emit_unary(Softmax { axis, log: false })
+}
+
+fn log_softmax(op: &mut SourceOp) -> Result<()> {
+    let axis = op.attr_or("axis", -1)?;
+    op.emit_unary(Softmax { axis, log: true })
 }

@@ -1,8 +1,11 @@
-//! Tensor arrays.
+//! Imports of operators on tensor arrays: lists of tensors whose length may change in a call.
+//!
+//! In the IR an array is one value, and an operator that changes it gives a new one.
 
 use phi::ops::ArrayOp;
 use phi::{DType, Result};
 
+use crate::ir::ValueId;
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
@@ -14,7 +17,7 @@ pub(super) const IMPORTS: &[Import] = &[
     Import::new(read)
         .pir(&["array_read", "slice_array_dense"])
         .legacy(&["read_from_array"], &["X", "I", "X_W"]),
-    Import::new(write).pir(&["array_write"]),
+    Import::new(pir_write).pir(&["array_write"]),
     Import::new(legacy_write).legacy(&["write_to_array"], &["X", "I"]),
     Import::new(slice).pir(&["slice_array"]),
     Import::new(pop).pir(&["array_pop"]),
@@ -24,43 +27,64 @@ pub(super) const IMPORTS: &[Import] = &[
         .outputs(&["Out", "OutIndex"]),
 ];
 
+fn empty_array(op: &mut SourceOp, dtype: DType) -> Result<ValueId> {
+    op.constant(dtype, &[0], Vec::new())
+}
+
 fn create(op: &mut SourceOp) -> Result<()> {
     let dtype = op.attr_or("dtype", None)?.unwrap_or(DType::F32);
-    op.constant(dtype, &[0], Vec::new()).and_then(|empty| op.give(empty))
+    let array = empty_array(op, dtype)?;
+    op.give(array)
 }
 
+/// `array[index]`.
 pub(super) fn read(op: &mut SourceOp) -> Result<()> {
-    let operands = [op.input(0)?, op.indices(1, "starts")?];
+    let array = op.input(0)?;
+    let index = op.indices(1, "starts")?;
     op.skip_operand(2);
-    op.push(ArrayOp::Read, &operands).and_then(|element| op.give(element))
+    let element = op.push(ArrayOp::Read, &[array, index])?;
+    op.give(element)
 }
 
-fn write(op: &mut SourceOp) -> Result<()> {
+/// `array[index] = x`.
+fn pir_write(op: &mut SourceOp) -> Result<()> {
     let [array, x, index] = op.inputs()?;
     op.emit(ArrayOp::Write, &[array, index, x])
 }
 
+/// `array[index] = x`, where the array is not an operand but what the result's variable holds so far.
 fn legacy_write(op: &mut SourceOp) -> Result<()> {
     let [x, index] = op.inputs()?;
     let array = match *op.output_variables(0) {
-        [array] if op.scope.is_bound(array) => op.scope.read_tensor(array)?,
-        _ => op.constant(op.dtype(x), &[0], Vec::new())?,
+        [variable] if op.scope.is_bound(variable) => op.scope.read_tensor(variable)?,
+        _ => empty_array(op, op.dtype(x))?,
     };
     op.emit(ArrayOp::Write, &[array, index, x])
 }
 
+/// `array[start:end]`.
 pub(super) fn slice(op: &mut SourceOp) -> Result<()> {
-    let operands = [op.input(0)?, op.indices(1, "starts")?, op.indices(2, "ends")?];
-    op.emit(ArrayOp::Slice, &operands)
+    let array = op.input(0)?;
+    let start = op.indices(1, "starts")?;
+    let end = op.indices(2, "ends")?;
+    op.emit(ArrayOp::Slice, &[array, start, end])
 }
 
+/// Removes an element in place. The results are the rest of the array and that element.
 fn pop(op: &mut SourceOp) -> Result<()> {
-    let operands = [op.input(0)?, op.indices(1, "index")?];
-    let (rest, element) = (op.push(ArrayOp::Remove, &operands)?, op.push(ArrayOp::Read, &operands)?);
-    op.overwrite(0, rest).and(op.give(rest)).and_then(|()| op.bind(1, &[element]))
+    let array = op.input(0)?;
+    let index = op.indices(1, "index")?;
+    let rest = op.push(ArrayOp::Remove, &[array, index])?;
+    let element = op.push(ArrayOp::Read, &[array, index])?;
+    op.overwrite(0, rest)?;
+    op.bind(0, &[rest])?;
+    op.bind(1, &[element])
 }
 
+/// Concatenates or stacks the elements. The second result is each element's extent along the axis.
 fn join(op: &mut SourceOp) -> Result<()> {
-    let join = ArrayOp::Join { axis: op.attr_or("axis", 0)?, stacks: op.attr_or("use_stack", false)? };
-    op.input(0).and_then(|array| op.emit_each(join, &[array]))
+    let axis = op.attr_or("axis", 0)?;
+    let stacks = op.attr_or("use_stack", false)?;
+    let array = op.input(0)?;
+    op.emit_each(ArrayOp::Join { axis, stacks }, &[array])
 }

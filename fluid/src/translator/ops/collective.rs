@@ -1,18 +1,19 @@
-//! Operators that ranks run together, and their local companions in tensor-parallel programs.
+//! Imports of operators that ranks run together, and of their local companions in tensor-parallel programs.
 
 use phi::comm::{Collective, ReduceOp};
 use phi::device::Priority;
-use phi::ops::{Communicate, Communication, Concat, Embedding, Sections, ShapeOf, Split, SyncCalcStream};
+use phi::ops::{Communicate, Communication, Concat, Embedding, PerResult, Sections, Split, SyncCalcStream};
 use phi::{DType, Result, bail, enforce, enforce_le};
 
+use super::lists::MAX_PARTS;
 use super::loss;
 use crate::ir::{StreamName, ValueId};
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
-/// The names in both formats. PIR adds an underscore to an operator that works in place.
-macro_rules! both {
-    ($translate:expr, $($name:literal)*) => {
+/// An import with these names in both formats. PIR also has each with an underscore, for the in-place form.
+macro_rules! import {
+    ([$($name:literal),*], $translate:expr) => {
         Import::new($translate)
             .pir(&[$($name, concat!($name, "_")),*])
             .legacy(&[$($name),*], &["X|x"])
@@ -22,159 +23,228 @@ macro_rules! both {
 }
 
 pub(super) const IMPORTS: &[Import] = &[
-    both!(|op| plain(op, Collective::AllReduce(ReduceOp::Sum)), "c_allreduce_sum" "mp_allreduce_sum"),
-    both!(|op| plain(op, Collective::AllReduce(ReduceOp::Max)), "c_allreduce_max"),
-    both!(|op| plain(op, Collective::AllReduce(ReduceOp::Min)), "c_allreduce_min"),
-    both!(|op| plain(op, Collective::AllReduce(ReduceOp::Product)), "c_allreduce_prod"),
-    both!(|op| plain(op, Collective::AllReduce(ReduceOp::Average)), "c_allreduce_avg"),
-    both!(|op| reduction(op).and_then(|how| plain(op, Collective::AllReduce(how))), "all_reduce"),
-    both!(|op| reduce(op, ReduceOp::Sum), "c_reduce_sum"),
-    both!(|op| reduce(op, ReduceOp::Max), "c_reduce_max"),
-    both!(|op| reduce(op, ReduceOp::Min), "c_reduce_min"),
-    both!(|op| reduce(op, ReduceOp::Product), "c_reduce_prod"),
-    both!(|op| reduction(op).and_then(|how| reduce(op, how)), "reduce"),
-    both!(|op| plain(op, Collective::AllGather(None)), "c_allgather" "all_gather"),
-    both!(|op| plain(op, Collective::ReduceScatter(ReduceOp::Sum)), "c_reducescatter" "reduce_scatter"),
-    both!(|op| op.attr_or("root", 0).and_then(|root| plain(op, Collective::Broadcast(root))), "c_broadcast" "broadcast"),
-    both!(|op| op.attr_or("root", 0).and_then(|root| plain(op, Collective::Scatter(root))), "c_scatter"),
-    both!(|op| plain(op, Collective::AllToAll(None)), "alltoall" "all_to_all"),
-    both!(barrier, "barrier"),
-    both!(send, "send_v2"),
-    both!(receive, "recv_v2"),
-    both!(identity, "c_identity"),
-    both!(concat, "c_concat"),
-    both!(split, "c_split"),
-    both!(sync_comm_stream, "c_sync_comm_stream" "sync_comm_stream"),
+    import!(["c_allreduce_sum", "mp_allreduce_sum"], |op| all_reduce(op, ReduceOp::Sum)),
+    import!(["c_allreduce_max"], |op| all_reduce(op, ReduceOp::Max)),
+    import!(["c_allreduce_min"], |op| all_reduce(op, ReduceOp::Min)),
+    import!(["c_allreduce_prod"], |op| all_reduce(op, ReduceOp::Product)),
+    import!(["c_allreduce_avg"], |op| all_reduce(op, ReduceOp::Average)),
+    import!(["all_reduce"], all_reduce_by_type),
+    import!(["c_reduce_sum"], |op| reduce(op, ReduceOp::Sum)),
+    import!(["c_reduce_max"], |op| reduce(op, ReduceOp::Max)),
+    import!(["c_reduce_min"], |op| reduce(op, ReduceOp::Min)),
+    import!(["c_reduce_prod"], |op| reduce(op, ReduceOp::Product)),
+    import!(["reduce"], reduce_by_type),
+    import!(["c_allgather", "all_gather"], |op| emit_collective(op, Collective::AllGather(None))),
+    import!(["c_reducescatter", "reduce_scatter"], reduce_scatter),
+    import!(["c_broadcast", "broadcast"], broadcast),
+    import!(["c_scatter"], scatter),
+    import!(["alltoall", "all_to_all"], |op| emit_collective(op, Collective::AllToAll(None))),
+    import!(["barrier"], barrier),
+    import!(["send_v2"], send),
+    import!(["recv_v2"], receive),
+    import!(["c_identity"], identity),
+    import!(["c_concat"], concat),
+    import!(["c_split"], split),
+    import!(["c_sync_comm_stream", "sync_comm_stream"], sync_comm_stream),
     // A stream already waits for exactly the work whose results it reads.
-    both!(identity, "c_wait_compute" "c_wait_comm"),
-    Import::new(embedding).pir(&["c_embedding"]).legacy(&["c_embedding"], &["W", "Ids"]),
+    import!(["c_wait_compute", "c_wait_comm"], identity),
+    Import::new(embedding).both(&["c_embedding"], &["W", "Ids"]),
     Import::new(cross_entropy)
-        .pir(&["c_softmax_with_cross_entropy"])
-        .legacy(&["c_softmax_with_cross_entropy"], &["Logits", "Label"])
+        .both(&["c_softmax_with_cross_entropy"], &["Logits", "Label"])
         .outputs(&["Softmax", "Loss"]),
 ];
 
-fn ring_stream(ring: i64) -> Option<StreamName> {
-    Some(StreamName { name: format!("ring {ring}").into(), priority: Priority::High })
+/// The communication stream of a ring.
+fn ring_stream(ring: i64) -> StreamName {
+    StreamName { name: format!("ring {ring}").into(), priority: Priority::High }
 }
 
-/// Appends a collective: on the calculation stream, unless the operator asks for its ring's.
-fn push(op: &mut SourceOp, kind: Communication, operand: ValueId) -> Result<ValueId> {
-    let (ring, ranks, stream) =
-        (op.attr_or("ring_id", 0)?, op.optional_attr("nranks")?, op.origin.stream.clone());
-    if !op.attr_or("use_calc_stream", true)? && stream.is_none() {
-        op.origin.stream = ring_stream(ring);
+/// Appends a communication. It runs on the operator's stream, unless the operator asks for its ring's instead of
+/// the calculation stream.
+fn communicate(op: &mut SourceOp, kind: Communication, operand: ValueId) -> Result<ValueId> {
+    let ring = op.attr_or("ring_id", 0)?;
+    let ranks = op.optional_attr("nranks")?;
+    let own_stream = op.origin.stream.clone();
+    if !op.attr_or("use_calc_stream", true)? && own_stream.is_none() {
+        op.origin.stream = Some(ring_stream(ring));
     }
     let result = op.push(Communicate { kind, ring, ranks }, &[operand]);
-    op.origin.stream = stream;
+    op.origin.stream = own_stream;
     result
 }
 
-fn plain(op: &mut SourceOp, collective: Collective) -> Result<()> {
+/// Applies a collective to the first operand.
+fn emit_collective(op: &mut SourceOp, collective: Collective) -> Result<()> {
     let x = op.input(0)?;
-    let result = push(op, Communication::Collective(collective), x)?;
+    let result = communicate(op, Communication::Collective(collective), x)?;
     op.give(result)
 }
 
-fn reduction(op: &mut SourceOp) -> Result<ReduceOp> {
-    let (code, all) = (
-        op.attr_or("reduce_type", 0_usize)?,
-        [ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product, ReduceOp::Average],
-    );
-    let Some(&how) = all.get(code) else { bail!(InvalidArgument, "{code} is not a kind of reduction") };
-    Ok(how)
+/// The reduction that the attribute `reduce_type` names.
+fn reduce_type(op: &mut SourceOp) -> Result<ReduceOp> {
+    match op.attr_or("reduce_type", 0_usize)? {
+        0 => Ok(ReduceOp::Sum),
+        1 => Ok(ReduceOp::Max),
+        2 => Ok(ReduceOp::Min),
+        3 => Ok(ReduceOp::Product),
+        4 => Ok(ReduceOp::Average),
+        code => bail!(InvalidArgument, "{code} is not a kind of reduction"),
+    }
 }
 
-fn reduce(op: &mut SourceOp, how: ReduceOp) -> Result<()> {
+fn all_reduce(op: &mut SourceOp, reduction: ReduceOp) -> Result<()> {
+    emit_collective(op, Collective::AllReduce(reduction))
+}
+
+fn all_reduce_by_type(op: &mut SourceOp) -> Result<()> {
+    let reduction = reduce_type(op)?;
+    all_reduce(op, reduction)
+}
+
+fn reduce(op: &mut SourceOp, reduction: ReduceOp) -> Result<()> {
     let root = op.attr_or("root_id", 0)?;
-    plain(op, Collective::Reduce(how, root))
+    emit_collective(op, Collective::Reduce(reduction, root))
 }
 
+fn reduce_by_type(op: &mut SourceOp) -> Result<()> {
+    let reduction = reduce_type(op)?;
+    reduce(op, reduction)
+}
+
+fn reduce_scatter(op: &mut SourceOp) -> Result<()> {
+    emit_collective(op, Collective::ReduceScatter(ReduceOp::Sum))
+}
+
+fn broadcast(op: &mut SourceOp) -> Result<()> {
+    let root = op.attr_or("root", 0)?;
+    emit_collective(op, Collective::Broadcast(root))
+}
+
+fn scatter(op: &mut SourceOp) -> Result<()> {
+    let root = op.attr_or("root", 0)?;
+    emit_collective(op, Collective::Scatter(root))
+}
+
+/// Waits for all ranks, and gives its operand back. An empty vector stands in for a missing operand.
 fn barrier(op: &mut SourceOp) -> Result<()> {
-    let x = op.optional_input(0)?.map_or_else(|| op.integers(&[]), Ok)?;
-    let result = push(op, Communication::Collective(Collective::Barrier), x)?;
+    let x = match op.optional_input(0)? {
+        Some(x) => x,
+        None => op.integers(&[])?,
+    };
+    let result = communicate(op, Communication::Collective(Collective::Barrier), x)?;
     op.bind_unless_in_place(&[result])
 }
 
-/// With `dynamic_shape`, the extents travel first.
+/// With `dynamic_shape`, the shape is sent before the elements.
 fn send(op: &mut SourceOp) -> Result<()> {
-    let (x, peer) = (op.input(0)?, op.attr_or("peer", 0)?);
+    let x = op.input(0)?;
+    let peer = op.attr_or("peer", 0)?;
     if op.attr_or("dynamic_shape", false)? {
-        let shape = op.push(ShapeOf(DType::I64), &[x])?;
-        push(op, Communication::Send { peer }, shape)?;
+        let shape = op.shape_of(x)?;
+        communicate(op, Communication::Send { peer }, shape)?;
     }
-    push(op, Communication::Send { peer }, x).map(drop)
+    communicate(op, Communication::Send { peer }, x)?;
+    Ok(())
 }
 
+/// The result's shape is `out_shape`. With `dynamic_shape` only its rank is known, and the shape is received first.
 fn receive(op: &mut SourceOp) -> Result<()> {
-    let (peer, dtype, declared): (_, _, Vec<i64>) =
-        (op.attr_or("peer", 0)?, op.attr_or("dtype", DType::F32)?, op.attr_or("out_shape", Vec::new())?);
+    let peer = op.attr_or("peer", 0)?;
+    let dtype = op.attr_or("dtype", DType::F32)?;
+    let out_shape: Vec<i64> = op.attr_or("out_shape", Vec::new())?;
     let shape = if op.attr_or("dynamic_shape", false)? {
-        let rank = op.integers(&[op.declared_rank(0).unwrap_or(declared.len()) as i64])?;
-        push(op, Communication::Receive { peer, dtype: DType::I64 }, rank)?
+        let axis_count = op.declared_rank(0).unwrap_or(out_shape.len());
+        let shape_of_shape = op.integers(&[axis_count as i64])?;
+        communicate(op, Communication::Receive { peer, dtype: DType::I64 }, shape_of_shape)?
     } else {
-        op.integers(&declared)?
+        op.integers(&out_shape)?
     };
-    let result = push(op, Communication::Receive { peer, dtype }, shape)?;
-    op.bind(0, &[result])
-}
-
-fn local(op: &mut SourceOp) -> Result<()> {
-    op.attr_or("ring_id", 0_i64).and(op.attr_or("use_calc_stream", true)).map(drop)
-}
-
-fn identity(op: &mut SourceOp) -> Result<()> {
-    let tensors = local(op).and(op.list(0))?;
-    op.bind_unless_in_place(&tensors)
-}
-
-fn sync_comm_stream(op: &mut SourceOp) -> Result<()> {
-    op.origin.stream = ring_stream(op.attr_or("ring_id", 0)?);
-    let results = op
-        .list(0)?
-        .into_iter()
-        .map(|tensor| op.push(SyncCalcStream, &[tensor]))
-        .collect::<Result<Vec<_>>>()?;
-    op.bind_unless_in_place(&results)
-}
-
-/// The operator's rank, and the equal parts of `x` along an axis.
-fn parts(op: &mut SourceOp, x: ValueId, axis: i64) -> Result<(usize, Vec<ValueId>)> {
-    let (rank, ranks) = (op.attr_or("rank", 0)?, op.attr_or("nranks", 1)?);
-    enforce!(rank < ranks, InvalidArgument, "rank {rank} is not among {ranks}");
-    enforce_le!(ranks, super::lists::MAX_PARTS, ResourceExhausted, "the number of ranks exceeds the limit");
-    Ok((rank, op.push_many(Split { axis, sections: Sections::Equal(ranks) }, &[x])?.to_vec()))
-}
-
-/// Every rank's `x`, joined on the last axis.
-fn joined(op: &mut SourceOp, x: ValueId) -> Result<ValueId> {
-    let gathered = push(op, Communication::Collective(Collective::AllGather(None)), x)?;
-    let (_, parts) = parts(op, gathered, 0)?;
-    op.push(Concat { axis: -1 }, &parts)
-}
-
-fn concat(op: &mut SourceOp) -> Result<()> {
-    let result = op.input(0).and_then(|x| joined(op, x))?;
+    let result = communicate(op, Communication::Receive { peer, dtype }, shape)?;
     op.give(result)
 }
 
+/// Accepts the attributes of communication on an operator that does not communicate.
+fn skip_ring_attributes(op: &mut SourceOp) -> Result<()> {
+    op.optional_attr::<i64>("ring_id")?;
+    op.optional_attr::<bool>("use_calc_stream")?;
+    Ok(())
+}
+
+fn identity(op: &mut SourceOp) -> Result<()> {
+    skip_ring_attributes(op)?;
+    let tensors = op.list(0)?;
+    op.bind_unless_in_place(&tensors)
+}
+
+/// Waits for a ring's stream, by running a synchronisation on it.
+fn sync_comm_stream(op: &mut SourceOp) -> Result<()> {
+    let ring = op.attr_or("ring_id", 0)?;
+    op.origin.stream = Some(ring_stream(ring));
+    let mut tensors = op.list(0)?;
+    for tensor in &mut tensors {
+        *tensor = op.push(SyncCalcStream, &[*tensor])?;
+    }
+    op.bind_unless_in_place(&tensors)
+}
+
+/// A tensor in equal parts, one for each rank.
+struct Shards {
+    all: PerResult<ValueId>,
+    /// The part of the rank that runs this program.
+    own: ValueId,
+}
+
+impl Shards {
+    fn split(op: &mut SourceOp, x: ValueId, axis: i64) -> Result<Self> {
+        let rank = op.attr_or("rank", 0)?;
+        let ranks = op.attr_or("nranks", 1)?;
+        enforce!(rank < ranks, InvalidArgument, "rank {rank} is not among {ranks}");
+        enforce_le!(ranks, MAX_PARTS, ResourceExhausted, "the number of ranks exceeds the limit");
+        op.scope.count_unlisted(ranks)?;
+        let all = op.push_many(Split { axis, sections: Sections::Equal(ranks) }, &[x])?;
+        Ok(Self { own: all[rank], all })
+    }
+}
+
+/// Every rank's `x`, joined along the last axis. An all-gather joins them along the first.
+fn gather_along_last_axis(op: &mut SourceOp, x: ValueId) -> Result<ValueId> {
+    let gathered = communicate(op, Communication::Collective(Collective::AllGather(None)), x)?;
+    let shards = Shards::split(op, gathered, 0)?;
+    op.push(Concat { axis: -1 }, &shards.all)
+}
+
+fn concat(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    let whole = gather_along_last_axis(op, x)?;
+    op.give(whole)
+}
+
+/// Keeps this rank's part of the last axis.
 fn split(op: &mut SourceOp) -> Result<()> {
-    let (rank, parts) = local(op).and(op.input(0)).and_then(|x| parts(op, x, -1))?;
-    op.give(parts[rank])
+    skip_ring_attributes(op)?;
+    let x = op.input(0)?;
+    let shards = Shards::split(op, x, -1)?;
+    op.give(shards.own)
 }
 
+/// A lookup in the rows of a table from `start_index` on. The rows that other ranks hold read as zeros.
 fn embedding(op: &mut SourceOp) -> Result<()> {
-    let shard =
-        (op.attr_or("start_index", 0)?, Some(op.attr_or("vocab_size", -1)?).filter(|&rows| rows >= 0));
-    let operands = [op.input(0)?, op.input(1)?];
-    op.emit(Embedding { padding: None, shard: Some(shard) }, &operands)
+    let first_row = op.attr_or("start_index", 0)?;
+    let vocabulary_size = op.attr_or("vocab_size", -1)?;
+    let total_rows = if vocabulary_size < 0 { None } else { Some(vocabulary_size) };
+    let [table, indices] = op.inputs()?;
+    op.emit(Embedding { padding: None, shard: Some((first_row, total_rows)) }, &[table, indices])
 }
 
-/// Every rank gathers the scores, and keeps its own classes of the softmax.
+/// Cross entropy over classes that are divided among the ranks. Every rank gathers all the scores, and keeps its
+/// own classes of the softmax.
 fn cross_entropy(op: &mut SourceOp) -> Result<()> {
-    let (scores, labels) = (op.input(0).and_then(|own| joined(op, own))?, op.input(1)?);
+    let own_scores = op.input(0)?;
+    let scores = gather_along_last_axis(op, own_scores)?;
+    let labels = op.input(1)?;
     let targets = loss::targets(op, scores, labels, -1)?;
     let [softmax, loss] = loss::cross_entropy(op, scores, targets, -1)?;
-    let (rank, parts) = parts(op, softmax, -1)?;
-    op.bind(0, &[parts[rank]]).and(op.bind(1, &[loss]))
+    let shards = Shards::split(op, softmax, -1)?;
+    op.bind(0, &[shards.own])?;
+    op.bind(1, &[loss])
 }

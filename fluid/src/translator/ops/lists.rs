@@ -1,107 +1,156 @@
-//! Joining and dividing tensors, and the packing of PIR's lists, which leaves nothing in the IR.
+//! Imports of operators that join tensors or divide one, and of those that pack and unpack PIR's lists, which
+//! leave nothing in the IR.
 
-use phi::ops::{Concat, Sections, Select, Split, Squeeze};
+use phi::ops::{ArrayOp, Concat, Sections, Select, Split, Squeeze};
 use phi::{DType, Result, bail, enforce_le};
 
+use crate::ir::ValueId;
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
-/// A bound on what a file can have allocated by naming one number.
+/// The most parts that one operator can ask for by naming their number.
 pub(super) const MAX_PARTS: usize = 1 << 16;
 
 pub(super) const IMPORTS: &[Import] = &[
     Import::new(pack).pir(&["builtin.combine"]),
     Import::new(unpack).pir(&["builtin.split"]),
     Import::new(pick).pir(&["builtin.slice"]),
-    Import::new(concat).pir(&["concat"]).legacy(&["concat"], &["X", "AxisTensor"]),
-    Import::new(stack).pir(&["stack"]).legacy(&["stack"], &["X"]).outputs(&["Y"]),
-    Import::new(|op| split(op, 2))
-        .pir(&["split"])
-        .legacy(&["split"], &["X", "SectionsTensorList", "AxisTensor"]),
+    Import::new(concat).both(&["concat"], &["X", "AxisTensor"]),
+    Import::new(stack).both(&["stack"], &["X"]).outputs(&["Y"]),
+    Import::new(split).both(&["split"], &["X", "SectionsTensorList", "AxisTensor"]),
+    Import::new(split_with_num).pir(&["split_with_num"]),
     Import::new(unstack).both(&["unstack", "unbind"], &["X"]).outputs(&["Y|Out"]).ignoring(&["num"]),
     Import::new(broadcast).both(&["broadcast_tensors"], &["X"]),
-    Import::new(|op| split(op, 1)).pir(&["split_with_num"]),
 ];
 
+/// Makes one list of all the operands.
 fn pack(op: &mut SourceOp) -> Result<()> {
-    let items = (0..op.operand_count()).map(|position| op.input(position)).collect::<Result<Vec<_>>>()?;
+    let mut items = Vec::new();
+    for position in 0..op.operand_count() {
+        items.push(op.input(position)?);
+    }
     op.bind(0, &items)
 }
 
+/// Makes each item of a list a result of its own.
 fn unpack(op: &mut SourceOp) -> Result<()> {
-    op.list(0)?.into_iter().enumerate().try_for_each(|(position, item)| op.bind(position, &[item]))
+    for (position, item) in op.list(0)?.into_iter().enumerate() {
+        op.bind(position, &[item])?;
+    }
+    Ok(())
 }
 
+/// `list[index]`. A program may pick every item of a long list, so the list is read whole only for the error.
 fn pick(op: &mut SourceOp) -> Result<()> {
-    let (items, index): (_, usize) = (op.list(0)?, op.attr("index")?);
-    let Some(&item) = items.get(index) else {
-        bail!(OutOfRange, "a list of {} has no item {index}", items.len())
-    };
-    op.bind(0, &[item])
+    let index: usize = op.attr("index")?;
+    op.skip_operand(0);
+    if let [list] = *op.operand_variables(0)
+        && let Some(item) = op.scope.read_item(list, index)
+    {
+        return op.give(item);
+    }
+    let len = op.list(0)?.len();
+    bail!(OutOfRange, "a list of {len} has no item {index}")
 }
 
 fn concat(op: &mut SourceOp) -> Result<()> {
     let mut parts = op.list(0)?;
-    if op.is_array(0) {
+    if op.is_array(0)
+        && let Some(&array) = parts.first()
+    {
         let axis = op.known_or(1, "axis", 0)?;
-        return op
-            .push(phi::ops::ArrayOp::Join { axis, stacks: false }, &parts[..1])
-            .and_then(|y| op.give(y));
+        let joined = op.push(ArrayOp::Join { axis, stacks: false }, &[array])?;
+        return op.give(joined);
     }
-    // Paddle passes over an empty vector, whatever the others' rank.
+    // Paddle skips an empty vector, whatever the rank of the other parts.
     if parts.iter().any(|&part| op.fact(part).rank() > Some(1)) {
-        parts.retain(|part| op.fact(*part).dims().is_none_or(|dims| dims[..] != [0]));
+        parts.retain(|part| !op.is_empty_vector(*part));
     }
-    op.with_axis(1, "axis", 0, &parts, |axis| Concat { axis }).and_then(|results| op.give(results[0]))
+    let results = op.with_axis(1, "axis", 0, &parts, |axis| Concat { axis })?;
+    op.give(results[0])
 }
 
 fn stack(op: &mut SourceOp) -> Result<()> {
-    let (parts, axis) = (op.list(0)?, op.attr_or("axis", 0)?);
-    op.stack(&parts, axis).and_then(|y| op.give(y))
+    let parts = op.list(0)?;
+    let axis = op.attr_or("axis", 0)?;
+    let stacked = op.stack(&parts, axis)?;
+    op.give(stacked)
 }
 
-fn split(op: &mut SourceOp, axis_position: usize) -> Result<()> {
-    let (x, parts) = (op.input(0)?, op.attr_or("num", 0)?);
-    enforce_le!(parts, MAX_PARTS, ResourceExhausted, "the number of parts exceeds the limit");
-    let sized = |lengths: &[i64]| Sections::Sized(lengths.iter().map(|&len| len.try_into().ok()).collect());
-    let lengths = if axis_position == 1 { None } else { op.vector(1, "sections", DType::I64)? };
-    let results = match lengths.filter(|_| parts == 0).map(|lengths| op.fact(lengths).clone()) {
-        Some(phi::Fact { value: None, .. }) => {
-            let (axis, example) = (op.known_or(axis_position, "axis", 0)?, vec![1; op.result_count(0)]);
-            op.with_numbers(1, "sections", &example, &[x], move |lengths| {
-                Ok(Split { axis, sections: sized(lengths) })
-            })?
-        }
-        known => {
-            let lengths = known.and_then(|known| known.value);
-            let sections = lengths.map_or(Ok(Sections::Equal(parts)), |lengths| lengths.data().map(sized))?;
-            op.with_axis(axis_position, "axis", 0, &[x], move |axis| Split {
-                axis,
-                sections: sections.clone(),
-            })?
-        }
+/// Divides `x` into `num` equal parts or, if that is 0, into parts whose lengths are `sections`.
+fn split(op: &mut SourceOp) -> Result<()> {
+    const AXIS_POSITION: usize = 2;
+    let x = op.input(0)?;
+    let count = equal_part_count(op)?;
+    let sections = match op.vector(1, "sections", DType::I64)? {
+        Some(lengths) if count == 0 => match &op.fact(lengths).value {
+            Some(known) => sized_sections(known.data()?),
+            None => return split_by_computed_lengths(op, x, AXIS_POSITION),
+        },
+        _ => Sections::Equal(count),
     };
-    op.bind(0, &results)
+    emit_split(op, x, AXIS_POSITION, sections)
 }
 
-fn unstack(op: &mut SourceOp) -> Result<()> {
-    let (x, axis) = (op.input(0)?, op.attr_or("axis", 0)?);
-    let parts =
-        op.push_many(Split { axis, sections: Sections::Sized(vec![Some(1); op.result_count(0)]) }, &[x])?;
-    let parts =
-        parts.into_iter().map(|part| op.push(Squeeze(vec![axis]), &[part])).collect::<Result<Vec<_>>>()?;
+fn split_with_num(op: &mut SourceOp) -> Result<()> {
+    const AXIS_POSITION: usize = 1;
+    let x = op.input(0)?;
+    let count = equal_part_count(op)?;
+    emit_split(op, x, AXIS_POSITION, Sections::Equal(count))
+}
+
+/// Reads `num`, and checks it against the limits for one operator and for the whole program.
+fn equal_part_count(op: &mut SourceOp) -> Result<usize> {
+    let parts = op.attr_or("num", 0)?;
+    enforce_le!(parts, MAX_PARTS, ResourceExhausted, "the number of parts exceeds the limit");
+    op.scope.count_unlisted(parts)?;
+    Ok(parts)
+}
+
+/// Sections of these lengths. A negative length stands for the rest of the axis.
+fn sized_sections(lengths: &[i64]) -> Sections {
+    Sections::Sized(lengths.iter().map(|&length| usize::try_from(length).ok()).collect())
+}
+
+/// Appends a split whose sections are known at load. Its axis may be computed in a call.
+fn emit_split(op: &mut SourceOp, x: ValueId, axis_position: usize, sections: Sections) -> Result<()> {
+    let build = move |axis| Split { axis, sections: sections.clone() };
+    let parts = op.with_axis(axis_position, "axis", 0, &[x], build)?;
     op.bind(0, &parts)
 }
 
+/// Appends a split whose sections are computed in a call. Its axis must be known at load.
+fn split_by_computed_lengths(op: &mut SourceOp, x: ValueId, axis_position: usize) -> Result<()> {
+    let axis = op.known_or(axis_position, "axis", 0)?;
+    let example = vec![1; op.result_count(0)];
+    let build = move |lengths: &[i64]| Ok(Split { axis, sections: sized_sections(lengths) });
+    let parts = op.with_numbers(1, "sections", &example, &[x], build)?;
+    op.bind(0, &parts)
+}
+
+/// Gives one result for each index of an axis, without that axis.
+fn unstack(op: &mut SourceOp) -> Result<()> {
+    let x = op.input(0)?;
+    let axis = op.attr_or("axis", 0)?;
+    let sections = Sections::Sized(vec![Some(1); op.result_count(0)]);
+    let mut parts = op.push_many(Split { axis, sections }, &[x])?;
+    for part in &mut parts {
+        *part = op.push(Squeeze(vec![axis]), &[*part])?;
+    }
+    op.bind(0, &parts)
+}
+
+/// Expands every tensor to the shape to which they all broadcast.
 fn broadcast(op: &mut SourceOp) -> Result<()> {
-    let (tensors, flag) = (op.list(0)?, op.full(DType::Bool, &[], 0.0)?);
-    // Only its shape is read, so it is never computed.
-    let model = tensors.iter().try_fold(flag, |model, &x| {
-        op.push(Select, &[model, x, x]).and_then(|both| op.cast(both, DType::Bool))
-    })?;
-    tensors
-        .into_iter()
-        .map(|x| op.expand_like(x, model))
-        .collect::<Result<Vec<_>>>()
-        .and_then(|tensors| op.bind(0, &tensors))
+    let mut tensors = op.list(0)?;
+    // `Select` broadcasts tensors of any type. Only the shape of `template` is read, so it is never computed.
+    let mut template = op.full(DType::Bool, &[], 0.0)?;
+    for &tensor in &tensors {
+        let widened = op.push(Select, &[template, tensor, tensor])?;
+        template = op.cast(widened, DType::Bool)?;
+    }
+    for tensor in &mut tensors {
+        *tensor = op.expand_like(*tensor, template)?;
+    }
+    op.bind(0, &tensors)
 }

@@ -4,6 +4,7 @@
 mod activation;
 mod arithmetic;
 mod arrays;
+mod assign;
 mod collective;
 mod complex;
 mod control;
@@ -12,10 +13,12 @@ mod create;
 mod device;
 mod einsum;
 mod embedding;
+mod fourier;
 mod gradient;
 mod index;
 mod layers;
 mod lists;
+mod logic;
 mod loss;
 mod maths;
 mod matrix;
@@ -45,6 +48,7 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     activation::IMPORTS,
     arithmetic::IMPORTS,
     arrays::IMPORTS,
+    assign::IMPORTS,
     collective::IMPORTS,
     complex::IMPORTS,
     control::IMPORTS,
@@ -53,10 +57,12 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     device::IMPORTS,
     einsum::IMPORTS,
     embedding::IMPORTS,
+    fourier::IMPORTS,
     gradient::IMPORTS,
     index::IMPORTS,
     layers::IMPORTS,
     lists::IMPORTS,
+    logic::IMPORTS,
     loss::IMPORTS,
     maths::IMPORTS,
     matrix::IMPORTS,
