@@ -1,206 +1,284 @@
-//! Losses, and the gradient of softmax cross-entropy.
+//! Imports of loss functions, and of the gradient of softmax cross-entropy.
 
 use phi::ops::{Binary, Compare, Function, Reduction, Select, Softmax, Targets, Unary};
-use phi::{Result, bail};
+use phi::{Result, bail, enforce};
 
 use crate::ir::ValueId;
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
 pub(super) const IMPORTS: &[Import] = &[
-    Import::new(forward)
+    Import::new(softmax_cross_entropy)
         .pir(&["cross_entropy_with_softmax"])
         .legacy(&["softmax_with_cross_entropy"], &["Logits", "Label"])
         .outputs(&["Softmax", "Loss"])
         .ignoring(&["numeric_stable_mode"]),
-    Import::new(of_probabilities)
-        .legacy(&["cross_entropy", "cross_entropy2"], &["X", "Label"])
-        .outputs(&["Y"]),
-    Import::new(likelihood).both(&["nll_loss"], &["X", "Label", "Weight"]).outputs(&["Out", "Total_weight"]),
-    Import::new(|op| binary(op, 0.0, -100.0)).both(&["bce_loss"], &["X", "Label"]),
-    Import::new(|op| op.attr("epsilon").and_then(|epsilon| binary(op, epsilon, f64::MIN)))
-        .both(&["log_loss"], &["Predicted", "Labels"])
-        .outputs(&["Loss"]),
-    Import::new(binary_of_logits).both(&["sigmoid_cross_entropy_with_logits"], &["X", "Label", "pos_weight"]),
-    Import::new(huber).both(&["huber_loss"], &["X", "Y"]).outputs(&["Out", "Residual"]),
-    Import::new(divergence).both(&["kldiv_loss"], &["X", "Target"]).outputs(&["Loss"]),
-    Import::new(smooth_labels).both(&["label_smooth"], &["X", "PriorDist"]),
-    Import::new(backward)
+    Import::new(softmax_cross_entropy_gradient)
         .legacy(&["softmax_with_cross_entropy_grad"], &["Softmax", "Label", "Loss@GRAD"])
         .outputs(&["Logits@GRAD"])
         .ignoring(&["numeric_stable_mode"]),
+    Import::new(cross_entropy_of_probabilities)
+        .legacy(&["cross_entropy", "cross_entropy2"], &["X", "Label"])
+        .outputs(&["Y"]),
+    Import::new(nll_loss).both(&["nll_loss"], &["X", "Label", "Weight"]).outputs(&["Out", "Total_weight"]),
+    Import::new(bce_loss).both(&["bce_loss"], &["X", "Label"]),
+    Import::new(log_loss).both(&["log_loss"], &["Predicted", "Labels"]).outputs(&["Loss"]),
+    Import::new(sigmoid_cross_entropy)
+        .both(&["sigmoid_cross_entropy_with_logits"], &["X", "Label", "pos_weight"]),
+    Import::new(huber_loss).both(&["huber_loss"], &["X", "Y"]).outputs(&["Out", "Residual"]),
+    Import::new(kl_divergence).both(&["kldiv_loss"], &["X", "Target"]).outputs(&["Loss"]),
+    Import::new(label_smooth).both(&["label_smooth"], &["X", "PriorDist"]),
 ];
 
-/// The labels as distributions, which soft labels are already.
+/// What Paddle's cross-entropy takes for the logarithm of zero.
+const CROSS_ENTROPY_LOG_FLOOR: f64 = -1e20;
+/// What Paddle's `bce_loss` takes for the logarithm of zero.
+const BCE_LOG_FLOOR: f64 = -100.0;
+/// The floor for a loss that has none of its own. It is finite, so that a weight of zero still gives zero.
+const LOWEST_LOG_FLOOR: f64 = f32::MIN as f64;
+
+/// `max(log(x), floor)`.
+fn clamped_log(op: &mut SourceOp, x: ValueId, floor: f64) -> Result<ValueId> {
+    let logarithm = op.push(Unary::Log, &[x])?;
+    op.with_number(Binary::Maximum, logarithm, floor)
+}
+
+/// The labels as distributions over the classes, with the shape of the scores. Soft labels are that already.
+/// Others become one-hot, or all zeros if they are ignored.
 pub(super) fn targets(op: &mut SourceOp, scores: ValueId, labels: ValueId, axis: i64) -> Result<ValueId> {
     let ignored = op.attr_or("ignore_index", -100)?;
     if op.attr_or("soft_label", false)? {
-        Ok(labels)
-    } else {
-        op.push(Targets { axis, ignored }, &[scores, labels])
+        return Ok(labels);
     }
+    op.push(Targets { axis, ignored }, &[scores, labels])
 }
 
-/// The softmax and the loss.
+/// The softmax of the scores, and its cross-entropy with the targets. Without `use_softmax`, the scores are
+/// probabilities already.
 pub(super) fn cross_entropy(
     op: &mut SourceOp,
     scores: ValueId,
     targets: ValueId,
     axis: i64,
 ) -> Result<[ValueId; 2]> {
-    let logarithms = match op.attr_or("use_softmax", true)? {
-        true => op.push(Softmax { axis, log: true }, &[scores])?,
-        false => logarithm(op, scores, -1e20)?,
+    let log_probabilities = if op.attr_or("use_softmax", true)? {
+        op.push(Softmax { axis, log: true }, &[scores])?
+    } else {
+        clamped_log(op, scores, CROSS_ENTROPY_LOG_FLOOR)?
     };
-    let likelihood = op.mul(logarithms, targets).and_then(|terms| op.sum(terms, &[axis]))?;
-    Ok([op.push(Unary::Exp, &[logarithms])?, op.affine(likelihood, -1.0, 0.0)?])
+    let log_likelihood = log_likelihood(op, log_probabilities, targets, axis)?;
+    let softmax = op.push(Unary::Exp, &[log_probabilities])?;
+    let loss = op.negate(log_likelihood)?;
+    Ok([softmax, loss])
 }
 
-fn forward(op: &mut SourceOp) -> Result<()> {
-    let (scores, labels, axis) = (op.input(0)?, op.input(1)?, op.attr_or("axis", -1)?);
-    let [softmax, loss] =
-        targets(op, scores, labels, axis).and_then(|targets| cross_entropy(op, scores, targets, axis))?;
-    op.bind(0, &[softmax]).and(op.bind(1, &[loss]))
+/// `sum(log_probabilities * targets)` over the axis of classes, which is kept.
+fn log_likelihood(
+    op: &mut SourceOp,
+    log_probabilities: ValueId,
+    targets: ValueId,
+    axis: i64,
+) -> Result<ValueId> {
+    let terms = op.mul(log_probabilities, targets)?;
+    op.sum(terms, &[axis])
 }
 
-fn backward(op: &mut SourceOp) -> Result<()> {
-    let ([mut softmax, labels, gradient], axis) = (op.inputs()?, op.attr_or("axis", -1)?);
-    phi::enforce!(
-        op.attr_or("use_softmax", true)?,
-        Unimplemented,
-        "cross-entropy without its softmax has no gradient"
-    );
+fn softmax_cross_entropy(op: &mut SourceOp) -> Result<()> {
+    let [scores, labels] = op.inputs()?;
+    let axis = op.attr_or("axis", -1)?;
+    let targets = targets(op, scores, labels, axis)?;
+    let [softmax, loss] = cross_entropy(op, scores, targets, axis)?;
+    op.bind(0, &[softmax])?;
+    op.bind(1, &[loss])
+}
+
+/// `(softmax - targets) * loss_gradient`, or zero where the label is ignored.
+fn softmax_cross_entropy_gradient(op: &mut SourceOp) -> Result<()> {
+    let [mut softmax, labels, loss_gradient] = op.inputs()?;
+    let axis = op.attr_or("axis", -1)?;
+    let uses_softmax = op.attr_or("use_softmax", true)?;
+    enforce!(uses_softmax, Unimplemented, "cross-entropy without its softmax has no gradient");
     let targets = targets(op, softmax, labels, axis)?;
-    if targets != labels {
-        // An ignored label has no weight.
-        softmax = op.sum(targets, &[axis]).and_then(|weight| op.mul(softmax, weight))?;
+    let has_hard_labels = targets != labels;
+    if has_hard_labels {
+        // The targets of an ignored label add up to 0, and those of any other to 1.
+        let weights = op.sum(targets, &[axis])?;
+        softmax = op.mul(softmax, weights)?;
     }
-    let result = op.sub(softmax, targets).and_then(|error| op.mul(error, gradient))?;
-    op.bind(0, &[result])
+    let errors = op.sub(softmax, targets)?;
+    op.emit(Binary::Multiply, &[errors, loss_gradient])
 }
 
-fn logarithm(op: &mut SourceOp, x: ValueId, lowest: f64) -> Result<ValueId> {
-    op.push(Unary::Log, &[x]).and_then(|y| op.with_number(Binary::Maximum, y, lowest.max(f32::MIN.into())))
+/// `-sum(log(probabilities) * targets)` over the last axis.
+fn cross_entropy_of_probabilities(op: &mut SourceOp) -> Result<()> {
+    let [probabilities, labels] = op.inputs()?;
+    let targets = targets(op, probabilities, labels, -1)?;
+    let log_probabilities = clamped_log(op, probabilities, CROSS_ENTROPY_LOG_FLOOR)?;
+    let log_likelihood = log_likelihood(op, log_probabilities, targets, -1)?;
+    let loss = op.negate(log_likelihood)?;
+    op.give(loss)
 }
 
-fn of_probabilities(op: &mut SourceOp) -> Result<()> {
-    let [x, labels] = op.inputs()?;
-    let (targets, logarithms) = (targets(op, x, labels, -1)?, logarithm(op, x, -1e20)?);
-    op.mul(logarithms, targets)
-        .and_then(|terms| op.sum(terms, &[-1]))
-        .and_then(|total| op.affine(total, -1.0, 0.0))
-        .and_then(|y| op.give(y))
-}
-
-/// Applies the `reduction` attribute. `count` is what a mean divides by, if not the number of losses.
-fn reduced(op: &mut SourceOp, losses: ValueId, count: Option<ValueId>) -> Result<ValueId> {
-    let total = op.reduce(Reduction::Sum, losses, &[], false)?;
-    match (&*op.attr_or("reduction", "mean".to_owned())?, count) {
-        ("none", _) => Ok(losses),
-        ("sum", _) => Ok(total),
-        ("mean", None) => op.reduce(Reduction::Mean, losses, &[], false),
-        ("mean", Some(count)) => op
-            .is_zero(count)
-            .and_then(|is_zero| op.replace(count, is_zero, 1.0))
-            .and_then(|count| op.div(total, count)),
-        ("batchmean", _) => {
-            let batch = op
-                .extent(losses, 0)
-                .and_then(|batch| op.cast(batch, op.dtype(total)))
-                .and_then(|batch| op.reshape(batch, &[]))?;
-            op.div(total, batch)
-        }
-        (other, _) => bail!(InvalidArgument, "{other:?} is not a reduction"),
-    }
-}
-
-fn likelihood(op: &mut SourceOp) -> Result<()> {
-    let [x, labels] = op.inputs()?;
-    let mut weights = targets(op, x, labels, 1)?;
+/// `-log_probabilities[label] * class_weights[label]`, with the classes on axis 1. The second result is the sum
+/// of the labels' weights.
+fn nll_loss(op: &mut SourceOp) -> Result<()> {
+    let [log_probabilities, labels] = op.inputs()?;
+    let mut weights = targets(op, log_probabilities, labels, 1)?;
     // Only the labelled class counts, even if another has a logarithm of minus infinity.
-    let chosen = op.is_zero(weights).and_then(|is_other| op.replace(x, is_other, 0.0))?;
-    if let Some(of_class) = op.optional_input(2)? {
-        weights = op.along(of_class, 1, op.rank(x)?).and_then(|of_class| op.mul(weights, of_class))?;
+    let is_other_class = op.is_zero(weights)?;
+    let labelled = op.replace(log_probabilities, is_other_class, 0.0)?;
+    if let Some(class_weights) = op.optional_input(2)? {
+        let class_weights = op.along(class_weights, 1, op.rank(log_probabilities)?)?;
+        weights = op.mul(weights, class_weights)?;
     }
-    let losses = op
-        .mul(chosen, weights)
-        .and_then(|terms| op.reduce(Reduction::Sum, terms, &[1], false))
-        .and_then(|sums| op.affine(sums, -1.0, 0.0))?;
-    let total = op.reduce(Reduction::Sum, weights, &[], false)?;
-    reduced(op, losses, Some(total)).and_then(|loss| op.bind_each(&[loss, total]))
+    let terms = op.mul(labelled, weights)?;
+    let log_likelihoods = op.reduce(Reduction::Sum, terms, &[1], false)?;
+    let losses = op.negate(log_likelihoods)?;
+    let total_weight = op.total(weights)?;
+    let loss = reduce_losses(op, losses, Some(total_weight))?;
+    op.bind_each(&[loss, total_weight])
 }
 
-fn binary(op: &mut SourceOp, epsilon: f64, lowest: f64) -> Result<()> {
+/// Applies the attribute `reduction`. A mean divides by the total weight if there is one.
+fn reduce_losses(op: &mut SourceOp, losses: ValueId, total_weight: Option<ValueId>) -> Result<ValueId> {
+    match op.text_or("reduction", "mean")?.as_str() {
+        "none" => Ok(losses),
+        "sum" => op.total(losses),
+        "mean" => {
+            let Some(total_weight) = total_weight else {
+                return op.reduce(Reduction::Mean, losses, &[], false);
+            };
+            let total = op.total(losses)?;
+            let has_no_weight = op.is_zero(total_weight)?;
+            let divisor = op.replace(total_weight, has_no_weight, 1.0)?;
+            op.div(total, divisor)
+        }
+        "batchmean" => {
+            let total = op.total(losses)?;
+            let batch_size = op.extent(losses, 0)?;
+            let batch_size = op.cast(batch_size, op.dtype(total))?;
+            let batch_size = op.reshape(batch_size, &[])?;
+            op.div(total, batch_size)
+        }
+        other => bail!(InvalidArgument, "{other:?} is not a reduction"),
+    }
+}
+
+fn bce_loss(op: &mut SourceOp) -> Result<()> {
+    binary_cross_entropy(op, 0.0, BCE_LOG_FLOOR)
+}
+
+fn log_loss(op: &mut SourceOp) -> Result<()> {
+    let epsilon = op.attr("epsilon")?;
+    binary_cross_entropy(op, epsilon, LOWEST_LOG_FLOOR)
+}
+
+/// `-label * log(x + epsilon) + (label - 1) * log(1 - x + epsilon)`.
+fn binary_cross_entropy(op: &mut SourceOp, epsilon: f64, log_floor: f64) -> Result<()> {
     let [x, labels] = op.inputs()?;
-    let mut side = |sign: f64, offset: f64| {
-        let (chance, share) = (op.affine(x, sign, offset + epsilon)?, op.affine(labels, -sign, -offset)?);
-        logarithm(op, chance, lowest).and_then(|logarithm| op.mul(logarithm, share))
-    };
-    let terms = [side(1.0, 0.0)?, side(-1.0, 1.0)?];
-    op.emit(Binary::Add, &terms)
+
+    let positive_probability = op.plus(x, epsilon)?;
+    // A bias of -0 makes this an exact negation, so that a perfect prediction has a loss of +0.
+    let positive_weight = op.affine(labels, -1.0, -0.0)?;
+    let positive_log = clamped_log(op, positive_probability, log_floor)?;
+    let positive_term = op.mul(positive_log, positive_weight)?;
+
+    let negative_probability = op.affine(x, -1.0, 1.0 + epsilon)?;
+    let negative_weight = op.plus(labels, -1.0)?;
+    let negative_log = clamped_log(op, negative_probability, log_floor)?;
+    let negative_term = op.mul(negative_log, negative_weight)?;
+
+    op.emit(Binary::Add, &[positive_term, negative_term])
 }
 
-fn binary_of_logits(op: &mut SourceOp) -> Result<()> {
-    let ([x, labels], weights, ignored) =
-        (op.inputs()?, op.optional_input(2)?, op.attr_or("ignore_index", -100.0)?);
-    let (positive, rest) = (op.function(Function::LogSigmoid, x)?, op.affine(labels, -1.0, 1.0)?);
-    // Paddle 3 weighs the logarithm, and Paddle 2 only the part of it that is not linear.
-    let (inner, outer) = if op.is_legacy() { (None, weights) } else { (weights, None) };
-    let positive = inner.map_or(Ok(positive), |weights| op.mul(positive, weights))?;
-    let mut losses = op.mul(rest, x).and_then(|linear| op.sub(linear, positive))?;
-    if let Some(weights) = outer {
-        let (curved, extra) = (
-            op.abs(x).and_then(|size| op.function(Function::LogSigmoid, size))?,
-            op.affine(weights, 1.0, -1.0)?,
-        );
-        losses = op.mul(curved, extra).and_then(|extra| op.sub(losses, extra))?;
-    }
-    let is_ignored = op.with_number(Compare::Equal, labels, ignored)?;
-    losses = op.replace(losses, is_ignored, 0.0)?;
+/// Binary cross-entropy of logits. With `normalize`, it is divided by the number of labels that are not ignored.
+fn sigmoid_cross_entropy(op: &mut SourceOp) -> Result<()> {
+    let [logits, labels] = op.inputs()?;
+    let weights = op.optional_input(2)?;
+    let ignored_label = op.attr_or("ignore_index", -100.0)?;
+    let losses = losses_of_logits(op, logits, labels, weights)?;
+    let is_ignored = op.with_number(Compare::Equal, labels, ignored_label)?;
+    let mut losses = op.replace(losses, is_ignored, 0.0)?;
     if op.attr_or("normalize", false)? {
-        let counted = op.is_zero(is_ignored).and_then(|counts| op.cast(counts, op.dtype(x)))?;
-        let count = op
-            .reduce(Reduction::Sum, counted, &[], false)
-            .and_then(|count| op.with_number(Binary::Maximum, count, 1e-5))?;
-        losses = op.div(losses, count)?;
+        let is_counted = op.is_zero(is_ignored)?;
+        let is_counted = op.cast(is_counted, op.dtype(logits))?;
+        let count = op.total(is_counted)?;
+        let divisor = op.with_number(Binary::Maximum, count, 1e-5)?;
+        losses = op.div(losses, divisor)?;
     }
     op.give(losses)
 }
 
-fn huber(op: &mut SourceOp) -> Result<()> {
-    let (residual, delta) = (op.inputs().and_then(|[x, labels]| op.sub(labels, x))?, op.attr("delta")?);
-    let size = op.abs(residual)?;
-    let (is_small, square) = (
-        op.with_number(Compare::LessEqual, size, delta)?,
-        op.mul(size, size).and_then(|square| op.affine(square, 0.5, 0.0))?,
-    );
-    let line = op.affine(size, delta, -0.5 * delta * delta)?;
-    op.push(Select, &[is_small, square, line]).and_then(|loss| op.bind_each(&[loss, residual]))
+/// `(1 - label) * x - log_sigmoid(x)`. Paddle 3 weights the logarithm, and Paddle 2 only the part of it that is
+/// not linear, which is `log_sigmoid(|x|)`.
+fn losses_of_logits(
+    op: &mut SourceOp,
+    x: ValueId,
+    labels: ValueId,
+    weights: Option<ValueId>,
+) -> Result<ValueId> {
+    let mut log_sigmoid = op.function(Function::LogSigmoid, x)?;
+    let complements = op.affine(labels, -1.0, 1.0)?;
+    if let Some(weights) = weights
+        && !op.is_legacy()
+    {
+        log_sigmoid = op.mul(log_sigmoid, weights)?;
+    }
+    let linear_part = op.mul(complements, x)?;
+    let mut losses = op.sub(linear_part, log_sigmoid)?;
+    if let Some(weights) = weights
+        && op.is_legacy()
+    {
+        let magnitudes = op.abs(x)?;
+        let nonlinear_part = op.function(Function::LogSigmoid, magnitudes)?;
+        let extra_weights = op.plus(weights, -1.0)?;
+        let correction = op.mul(nonlinear_part, extra_weights)?;
+        losses = op.sub(losses, correction)?;
+    }
+    Ok(losses)
 }
 
-fn divergence(op: &mut SourceOp) -> Result<()> {
+/// With the residual `r = label - x`, the loss is `r^2 / 2` up to `|r| = delta`, and `delta * (|r| - delta / 2)`
+/// beyond.
+fn huber_loss(op: &mut SourceOp) -> Result<()> {
+    let [x, labels] = op.inputs()?;
+    let residuals = op.sub(labels, x)?;
+    let delta = op.attr("delta")?;
+    let magnitudes = op.abs(residuals)?;
+    let is_small = op.with_number(Compare::LessEqual, magnitudes, delta)?;
+    let squares = op.mul(magnitudes, magnitudes)?;
+    let quadratic = op.times(squares, 0.5)?;
+    let linear = op.affine(magnitudes, delta, -0.5 * delta * delta)?;
+    let losses = op.push(Select, &[is_small, quadratic, linear])?;
+    op.bind_each(&[losses, residuals])
+}
+
+/// `p * (log(p) - x)`, or zero where the target probability `p` is not positive. `x` is a logarithm already.
+fn kl_divergence(op: &mut SourceOp) -> Result<()> {
     let [x, target] = op.inputs()?;
-    let (chance, logarithm) = match op.attr_or("log_target", false)? {
-        true => (op.push(Unary::Exp, &[target])?, target),
-        false => (target, op.push(Unary::Log, &[target])?),
-    };
-    let (terms, is_impossible) = (
-        op.sub(logarithm, x).and_then(|gap| op.mul(chance, gap))?,
-        op.with_number(Compare::LessEqual, chance, 0.0)?,
-    );
-    op.replace(terms, is_impossible, 0.0)
-        .and_then(|losses| reduced(op, losses, None))
-        .and_then(|loss| op.give(loss))
+    let is_log_target = op.attr_or("log_target", false)?;
+    let probabilities = if is_log_target { op.push(Unary::Exp, &[target])? } else { target };
+    let log_probabilities = if is_log_target { target } else { op.push(Unary::Log, &[target])? };
+    let log_ratios = op.sub(log_probabilities, x)?;
+    let terms = op.mul(probabilities, log_ratios)?;
+    let is_impossible = op.with_number(Compare::LessEqual, probabilities, 0.0)?;
+    let losses = op.replace(terms, is_impossible, 0.0)?;
+    let loss = reduce_losses(op, losses, None)?;
+    op.give(loss)
 }
 
-fn smooth_labels(op: &mut SourceOp) -> Result<()> {
-    let (labels, epsilon) = (op.input(0)?, op.attr_or("epsilon", 0.0)?);
+/// `(1 - epsilon) * labels + epsilon * prior`. The prior distribution is uniform by default.
+fn label_smooth(op: &mut SourceOp) -> Result<()> {
+    let labels = op.input(0)?;
+    let epsilon = op.attr_or("epsilon", 0.0)?;
     let prior = match op.optional_input(1)? {
         Some(prior) => op.flat(prior)?,
-        None => op
-            .extent(labels, -1)
-            .and_then(|classes| op.cast(classes, op.dtype(labels)))
-            .and_then(|classes| op.function(Function::Reciprocal, classes))?,
+        None => {
+            let class_count = op.extent(labels, -1)?;
+            let class_count = op.cast(class_count, op.dtype(labels))?;
+            op.function(Function::Reciprocal, class_count)?
+        }
     };
-    op.weighted_sum(1.0 - epsilon, labels, epsilon, prior).and_then(|y| op.give(y))
+    let smoothed = op.weighted_sum(1.0 - epsilon, labels, epsilon, prior)?;
+    op.give(smoothed)
 }

@@ -10,11 +10,13 @@ mod complex;
 mod control;
 mod conv;
 mod create;
+mod decode;
 mod device;
 mod einsum;
 mod embedding;
 mod fourier;
 mod gradient;
+mod histogram;
 mod index;
 mod layers;
 mod lists;
@@ -22,6 +24,7 @@ mod logic;
 mod loss;
 mod maths;
 mod matrix;
+mod nms;
 mod normalize;
 mod normalize_gradient;
 mod optimizer;
@@ -36,9 +39,11 @@ mod recurrent;
 mod reduce;
 mod regions;
 mod resize;
+mod scatter;
 mod shape;
 mod shuffle;
 mod sort;
+mod vector_norm;
 mod warp;
 mod window;
 
@@ -54,11 +59,13 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     control::IMPORTS,
     conv::IMPORTS,
     create::IMPORTS,
+    decode::IMPORTS,
     device::IMPORTS,
     einsum::IMPORTS,
     embedding::IMPORTS,
     fourier::IMPORTS,
     gradient::IMPORTS,
+    histogram::IMPORTS,
     index::IMPORTS,
     layers::IMPORTS,
     lists::IMPORTS,
@@ -66,6 +73,7 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     loss::IMPORTS,
     maths::IMPORTS,
     matrix::IMPORTS,
+    nms::IMPORTS,
     normalize::IMPORTS,
     normalize_gradient::IMPORTS,
     optimizer::IMPORTS,
@@ -80,8 +88,10 @@ pub(super) const IMPORTS: &[&[Import]] = &[
     reduce::IMPORTS,
     regions::IMPORTS,
     resize::IMPORTS,
+    scatter::IMPORTS,
     shape::IMPORTS,
     shuffle::IMPORTS,
     sort::IMPORTS,
+    vector_norm::IMPORTS,
     warp::IMPORTS,
 ];

@@ -1,0 +1,105 @@
+//! Imports of operators that choose among overlapping boxes by non-maximum suppression (NMS).
+
+use phi::Result;
+use phi::ops::{MulticlassNms, Nms, Proposals, Suppression};
+
+use crate::translator::import::Import;
+use crate::translator::source_op::SourceOp;
+
+const NMS_SLOTS: &[&str] = &["BBoxes", "Scores", "RoisNum"];
+const NMS_RESULTS: &[&str] = &["Out", "Index", "NmsRoisNum|RoisNum"];
+const PROPOSAL_SLOTS: &[&str] = &["Scores", "BboxDeltas", "ImShape|ImInfo", "Anchors", "Variances"];
+const PROPOSAL_RESULTS: &[&str] = &["RpnRois", "RpnRoiProbs", "RpnRoisNum"];
+
+pub(super) const IMPORTS: &[Import] = &[
+    Import::new(nms).both(&["nms"], &["Boxes"]).outputs(&["KeepBoxesIdxs"]),
+    Import::new(|op| multiclass_nms(op, Version::Later))
+        .pir(&["multiclass_nms3"])
+        .legacy(&["multiclass_nms3", "multiclass_nms2"], NMS_SLOTS)
+        .outputs(NMS_RESULTS),
+    Import::new(|op| multiclass_nms(op, Version::First)).legacy(&["multiclass_nms"], NMS_SLOTS),
+    Import::new(matrix_nms).both(&["matrix_nms"], NMS_SLOTS).outputs(NMS_RESULTS),
+    Import::new(|op| generate_proposals(op, Version::Later))
+        .pir(&["generate_proposals"])
+        .legacy(&["generate_proposals_v2"], PROPOSAL_SLOTS)
+        .outputs(PROPOSAL_RESULTS),
+    Import::new(|op| generate_proposals(op, Version::First))
+        .legacy(&["generate_proposals"], PROPOSAL_SLOTS)
+        .outputs(PROPOSAL_RESULTS),
+];
+
+/// Which of Paddle's versions of an operator a name stands for.
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    First,
+    Later,
+}
+
+fn nms(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("threshold|iou_threshold", 1.0)?;
+    op.emit_unary(Nms { threshold })
+}
+
+/// Greedy suppression within each class. The first version gives `[[-1]]` if it detects nothing.
+fn multiclass_nms(op: &mut SourceOp, version: Version) -> Result<()> {
+    let threshold = op.attr_or("nms_threshold", 0.3)?;
+    let eta = op.attr_or("nms_eta", 1.0)?;
+    let nms = read_multiclass_nms(op, Suppression::Greedy { threshold, eta })?;
+    emit_detections(op, MulticlassNms { marks_nothing: version == Version::First, ..nms })
+}
+
+/// Matrix NMS lowers the scores of overlapping boxes instead of dropping them.
+fn matrix_nms(op: &mut SourceOp) -> Result<()> {
+    let threshold = op.attr_or("post_threshold", 0.0)?;
+    let gaussian_sigma = op.attr_or("gaussian_sigma", 2.0)?;
+    let sigma = if op.attr_or("use_gaussian", false)? { Some(gaussian_sigma) } else { None };
+    let nms = read_multiclass_nms(op, Suppression::Matrix { threshold, sigma })?;
+    emit_detections(op, nms)
+}
+
+/// Reads the attributes that both kinds of suppression have.
+fn read_multiclass_nms(op: &mut SourceOp, suppression: Suppression) -> Result<MulticlassNms> {
+    Ok(MulticlassNms {
+        suppression,
+        score_threshold: op.attr::<f32>("score_threshold")?.into(),
+        per_class: limit_unless_negative(op, "nms_top_k")?,
+        per_image: limit_unless_negative(op, "keep_top_k")?,
+        background: op.attr_or("background_label", 0)?,
+        offset: if op.attr_or("normalized", true)? { 0.0 } else { 1.0 },
+        marks_nothing: false,
+    })
+}
+
+fn emit_detections(op: &mut SourceOp, nms: MulticlassNms) -> Result<()> {
+    let [boxes, scores] = op.inputs()?;
+    match op.optional_input(2)? {
+        Some(boxes_per_image) => op.emit_each(nms, &[boxes, scores, boxes_per_image]),
+        None => op.emit_each(nms, &[boxes, scores]),
+    }
+}
+
+/// The regions that a region proposal network finds. The first version also takes each image's scale.
+fn generate_proposals(op: &mut SourceOp, version: Version) -> Result<()> {
+    let proposals = Proposals {
+        before_suppression: limit_if_positive(op, "pre_nms_top_n|pre_nms_topN")?,
+        after_suppression: limit_if_positive(op, "post_nms_top_n|post_nms_topN")?,
+        threshold: op.attr("nms_thresh")?,
+        eta: op.attr("eta")?,
+        min_size: op.attr("min_size")?,
+        offset: if op.attr_or("pixel_offset", true)? { 1.0 } else { 0.0 },
+        is_scaled: version == Version::First,
+    };
+    let operands = op.inputs::<5>()?;
+    op.emit_each(proposals, &operands)
+}
+
+/// Reads a largest number of boxes, for which a negative number means no limit.
+fn limit_unless_negative(op: &mut SourceOp, names: &str) -> Result<Option<usize>> {
+    let limit: i64 = op.attr(names)?;
+    Ok(usize::try_from(limit).ok())
+}
+
+/// Like [`limit_unless_negative`], but zero also means no limit.
+fn limit_if_positive(op: &mut SourceOp, names: &str) -> Result<Option<usize>> {
+    Ok(limit_unless_negative(op, names)?.filter(|&limit| limit > 0))
+}
