@@ -75,7 +75,8 @@ def test_a_failure_is_short_and_changes_no_file(command, tmp_path, images, args,
     (tmp_path / "out.npz").write_text("an earlier result")
     before = set(tmp_path.iterdir())
     message = command("run", DIGITS, *args, "--output", "out.npz", status=1)
-    assert words in message and len(message.splitlines()) <= 3
+    # The lines are the cause, the operands, the operator and the input.
+    assert words in message and len(message.splitlines()) <= 4
     assert (tmp_path / "out.npz").read_text() == "an earlier result" and set(tmp_path.iterdir()) == before
 
 
