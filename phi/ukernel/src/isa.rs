@@ -2,22 +2,28 @@
 
 use std::fmt;
 
+use crate::simd::{self, Dot, DotRoutine, Portable, Routine, Vector, Word};
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512};
-use crate::simd::{Portable, Routine, Vector};
 
 /// An instruction set that this processor has. It can only be made by detection, so holding one proves that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Kind);
 
-/// The instruction sets of this platform, in the order of [`Isa::NAMES`].
+/// The instruction sets of this platform.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// AVX2 with integer dot products.
     #[cfg(target_arch = "x86_64")]
-    Avx512,
+    AvxVnni,
+    /// AVX-512, which may have integer dot products too.
+    #[cfg(target_arch = "x86_64")]
+    Avx512 {
+        has_vnni: bool,
+    },
     #[cfg(feature = "wide-portable")]
     WidePortable,
 }
@@ -42,17 +48,22 @@ impl VectorShape {
 
 impl Isa {
     /// The name of every instruction set on any platform, slowest first.
-    pub const NAMES: [&str; 3] = ["portable", "avx2", "avx512"];
+    pub const NAMES: [&str; 4] = ["portable", "avx2", "avx-vnni", "avx512"];
 
     /// The instruction sets of this processor, slowest first. Never empty.
     pub fn available() -> Vec<Self> {
+        let mut found = vec![Self(Kind::Portable)];
         #[cfg(target_arch = "x86_64")]
-        if Avx512::is_detected() {
-            return vec![Self(Kind::Portable), Self(Kind::Avx2), Self(Kind::Avx512)];
-        } else if Avx2::is_detected() {
-            return vec![Self(Kind::Portable), Self(Kind::Avx2)];
+        if Avx2::is_detected() {
+            found.push(Self(Kind::Avx2));
+            if is_x86_feature_detected!("avxvnni") {
+                found.push(Self(Kind::AvxVnni));
+            }
+            if Avx512::is_detected() {
+                found.push(Self(Kind::Avx512 { has_vnni: is_x86_feature_detected!("avx512vnni") }));
+            }
         }
-        vec![Self(Kind::Portable)]
+        found
     }
 
     /// A stand-in for tests, which has the lanes and tile shapes of AVX-512 but is made of portable vectors.
@@ -61,11 +72,17 @@ impl Isa {
 
     /// Its name, which is one of [`Self::NAMES`].
     pub fn name(self) -> &'static str {
-        #[cfg(feature = "wide-portable")]
-        if self == Self::WIDE_PORTABLE {
-            return "wide-portable";
+        match self.0 {
+            Kind::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Kind::AvxVnni => "avx-vnni",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 { .. } => "avx512",
+            #[cfg(feature = "wide-portable")]
+            Kind::WidePortable => "wide-portable",
         }
-        Self::NAMES[self.0 as usize]
     }
 
     /// How many `f32` a vector holds.
@@ -77,9 +94,9 @@ impl Isa {
         match self.0 {
             Kind::Portable => VectorShape::of::<Portable>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => VectorShape::of::<Avx2>(),
+            Kind::Avx2 | Kind::AvxVnni => VectorShape::of::<Avx2>(),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => VectorShape::of::<Avx512>(),
+            Kind::Avx512 { .. } => VectorShape::of::<Avx512>(),
             #[cfg(feature = "wide-portable")]
             Kind::WidePortable => VectorShape::of::<WidePortable>(),
         }
@@ -95,11 +112,71 @@ impl Isa {
             match self.0 {
                 Kind::Portable => Portable::enter(routine),
                 #[cfg(target_arch = "x86_64")]
-                Kind::Avx2 => Avx2::enter(routine),
+                Kind::Avx2 | Kind::AvxVnni => Avx2::enter(routine),
                 #[cfg(target_arch = "x86_64")]
-                Kind::Avx512 => Avx512::enter(routine),
+                Kind::Avx512 { .. } => Avx512::enter(routine),
                 #[cfg(feature = "wide-portable")]
                 Kind::WidePortable => WidePortable::enter(routine),
+            }
+        }
+    }
+
+    /// The word in which it multiplies 16-bit integers, if that is faster than `f32`.
+    pub(crate) fn word_for_int16(self) -> Option<Word> {
+        match self.0 {
+            Kind::Portable => None,
+            // Without VNNI, the multiplication and the addition take turns on the two ports that `f32` would use.
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 { has_vnni: false } => None,
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2 | Kind::AvxVnni | Kind::Avx512 { has_vnni: true } => Some(Word::Pair),
+            #[cfg(feature = "wide-portable")]
+            Kind::WidePortable => Some(Word::Pair),
+        }
+    }
+
+    /// The word in which it multiplies 8-bit integers exactly, if that is faster than `f32`.
+    pub(crate) fn word_for_int8(self, may_be_negative: bool) -> Option<Word> {
+        match (self.0, may_be_negative) {
+            (Kind::Portable, _) => None,
+            #[cfg(target_arch = "x86_64")]
+            (Kind::Avx2, true) => Some(Word::Pair),
+            #[cfg(target_arch = "x86_64")]
+            (Kind::Avx2, false) => Some(Word::Quad),
+            #[cfg(target_arch = "x86_64")]
+            (Kind::AvxVnni | Kind::Avx512 { has_vnni: true }, _) => Some(Word::OffsetQuad),
+            #[cfg(target_arch = "x86_64")]
+            (Kind::Avx512 { has_vnni: false }, _) => None,
+            #[cfg(feature = "wide-portable")]
+            (Kind::WidePortable, _) => Some(Word::OffsetQuad),
+        }
+    }
+
+    /// Runs the routine's instance for this instruction set's way to multiply a word.
+    ///
+    /// # Safety
+    /// The routine's own contract must hold.
+    pub(crate) unsafe fn enter_dot(self, word: Word, routine: &impl DotRoutine) {
+        // SAFETY: an `Isa` exists only for instructions that were detected.
+        unsafe {
+            match (self.0, word) {
+                #[cfg(target_arch = "x86_64")]
+                (Kind::Avx2, Word::Pair) => simd::Avx2Pairs::enter(routine),
+                #[cfg(target_arch = "x86_64")]
+                (Kind::Avx2, Word::Quad) => simd::Avx2Quads::enter(routine),
+                #[cfg(target_arch = "x86_64")]
+                (Kind::AvxVnni, Word::Pair) => simd::AvxVnniPairs::enter(routine),
+                #[cfg(target_arch = "x86_64")]
+                (Kind::AvxVnni, Word::OffsetQuad) => simd::AvxVnniQuads::enter(routine),
+                #[cfg(target_arch = "x86_64")]
+                (Kind::Avx512 { has_vnni: true }, Word::Pair) => simd::Avx512Pairs::enter(routine),
+                #[cfg(target_arch = "x86_64")]
+                (Kind::Avx512 { has_vnni: true }, Word::OffsetQuad) => simd::Avx512Quads::enter(routine),
+                #[cfg(feature = "wide-portable")]
+                (Kind::WidePortable, Word::Pair) => simd::ModelPairs::enter(routine),
+                #[cfg(feature = "wide-portable")]
+                (Kind::WidePortable, Word::OffsetQuad) => simd::ModelQuads::enter(routine),
+                _ => unreachable!("{self} does not multiply the word {word:?}"),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Single-threaded `f32` micro-kernels, written once over a vector trait and instantiated per
+//! Single-threaded micro-kernels on `f32` data, written once over a vector trait and instantiated per
 //! instruction set.
 //!
 //! This crate is an implementation detail of `oarlock-fluid` and has no stable interface.
@@ -16,6 +16,7 @@
 
 mod binary;
 mod depthwise;
+mod encoding;
 mod enlarge;
 mod epilogue;
 mod flush;
@@ -36,10 +37,11 @@ pub mod winograd;
 
 pub use binary::{Arithmetic, Source, binary};
 pub use depthwise::{Window, depthwise};
+pub use encoding::Quantiser;
 pub use enlarge::add_enlarged;
 pub use epilogue::EpilogueArgs;
 pub use flush::flush_negligible;
-pub use gemm::{Rows, gemm, gemm_accumulate};
+pub use gemm::{Rows, gemm, gemm_accumulate, gemm_integer, integer_scratch_len};
 pub use image::Image;
 pub use isa::Isa;
 pub use map::{Activation, map};

@@ -7,6 +7,7 @@ use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 use super::division::{Axis, Division};
 use super::epilogue::PreparedEpilogue;
 use super::geometry::Geometry;
+use super::int16::{self, HasInt16, Int16};
 use super::product::{self, ProductSize};
 use super::rows::{RowKernel, RowRequest};
 use super::strip::{Windows, images};
@@ -15,9 +16,10 @@ use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Conv2d, WindowAxis};
-use crate::{DenseTensor, DeviceContext, Layout, Result};
+use crate::{DenseTensor, DeviceContext, Layout, Precision, Result};
 
 register!(DenseConv, "gemm", F32, layout(Layout::Nhwc));
+register!(Int16<DenseConv>, "gemm_int16", F32, layout(Layout::Nhwc), precision(Precision::Fast), rank(1));
 
 /// The direct form of a convolution, which takes any window and any number of groups.
 pub(super) struct DenseConv {
@@ -31,6 +33,18 @@ impl DenseConv {
     pub fn weights(&self) -> &Weights {
         &self.weights
     }
+
+    /// The layout of one group's weights, as floats.
+    fn packing(op: &Conv2d, context: &PrepareContext) -> Result<Packing, Decline> {
+        let [outputs, group_inputs, height, width] = dims4(constant_filter(context)?.dims());
+        Ok(Packing::for_gemm(context.device.cpu().isa(), height * width * group_inputs, outputs / op.groups))
+    }
+
+    fn new(op: &Conv2d, filter: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+        let [_, _, height, width] = dims4(filter.dims());
+        let weights = Weights::pack_filters(packing, filter.data()?, op.groups, height * width)?;
+        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
+    }
 }
 
 impl Prepare for DenseConv {
@@ -42,12 +56,21 @@ impl Prepare for DenseConv {
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        Self::new(op, constant_filter(context)?, Self::packing(op, context)?)
+    }
+}
+
+impl HasInt16 for DenseConv {
+    fn gains_by_int16(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
+        int16::narrowed(Self::packing(op, context)?)?;
+        Ok(())
+    }
+
+    fn prepare_int16(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let packing = int16::narrowed(Self::packing(op, context)?)?;
         let filter = constant_filter(context)?;
-        let [outputs, group_inputs, height, width] = dims4(filter.dims());
-        let taps = height * width;
-        let packing = Packing::for_gemm(context.device.cpu().isa(), taps * group_inputs, outputs / op.groups);
-        let weights = Weights::pack_filters(packing, filter.data()?, op.groups, taps)?;
-        Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
+        int16::require_ordinary(filter.data()?)?;
+        Self::new(op, filter, packing)
     }
 }
 

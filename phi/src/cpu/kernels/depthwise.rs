@@ -14,7 +14,7 @@ use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, Specialise
 use crate::ops::Conv2d;
 use crate::{Layout, Result};
 
-register!(Depthwise, "depthwise", F32, layout(Layout::Nhwc), rank(2));
+register!(Depthwise, "depthwise", F32, layout(Layout::Nhwc), rank(4));
 
 pub(super) struct Depthwise {
     op: Conv2d,

@@ -7,14 +7,16 @@ use ukernel::{Matrix, MatrixMut, Packing};
 use super::F32;
 use super::division::Division;
 use super::epilogue::PreparedEpilogue;
+use super::int16::{self, HasInt16, Int16};
 use super::product::{self, ProductSize};
 use super::weights::Weights;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::MatMul;
 use crate::shape::Dims;
-use crate::{DenseTensor, DeviceContext, Result};
+use crate::{DenseTensor, DeviceContext, Precision, Result};
 
 register!(Linear, "gemm", F32, rank(1));
+register!(Int16<Linear>, "gemm_int16", F32, precision(Precision::Fast), rank(2));
 
 struct Linear {
     weights: Weights,
@@ -28,6 +30,22 @@ fn constant_matrix<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, D
     Ok(matrix)
 }
 
+impl Linear {
+    /// The layout of the weights, as floats.
+    fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
+        let dims = constant_matrix(context)?.dims();
+        let depth_axis = usize::from(op.transpose[1]);
+        Ok(Packing::for_gemm(context.device.cpu().isa(), dims[depth_axis], dims[1 - depth_axis]))
+    }
+
+    fn new(op: &MatMul, matrix: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+        let row_len = matrix.dims()[1];
+        let strides = if op.transpose[1] { [1, row_len] } else { [row_len, 1] };
+        let weights = Weights::pack(packing, matrix.data()?, strides)?;
+        Ok(Self { weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
+    }
+}
+
 impl Prepare for Linear {
     type Op = MatMul;
 
@@ -38,16 +56,20 @@ impl Prepare for Linear {
     }
 
     fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
-        let isa = context.device.cpu().isa();
+        Self::new(op, constant_matrix(context)?, Self::packing(op, context)?)
+    }
+}
+
+impl HasInt16 for Linear {
+    fn gains_by_int16(op: &MatMul, context: &PrepareContext) -> Result<(), Decline> {
+        int16::narrowed(Self::packing(op, context)?)?;
+        Ok(())
+    }
+
+    fn prepare_int16(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
         let matrix = constant_matrix(context)?;
-        let rows = matrix.dims()[0];
-        let columns = matrix.dims()[1];
-        let weights = if op.transpose[1] {
-            Weights::pack(Packing::for_gemm(isa, columns, rows), matrix.data()?, [1, columns])?
-        } else {
-            Weights::pack(Packing::for_gemm(isa, rows, columns), matrix.data()?, [columns, 1])?
-        };
-        Ok(Self { weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
+        int16::require_ordinary(matrix.data()?)?;
+        Self::new(op, matrix, int16::narrowed(Self::packing(op, context)?)?)
     }
 }
 

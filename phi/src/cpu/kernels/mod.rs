@@ -26,6 +26,7 @@ mod epilogue;
 mod gather;
 mod geometry;
 mod grid_sample;
+mod int16;
 mod interpolate;
 mod join;
 mod matmul;

@@ -1,6 +1,6 @@
 //! Products with packed weights on several threads, which matmul and the dense convolution share.
 
-use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packed, Packing, Rows};
 
 use super::division::{Axis, Division, Parts};
 use super::weights::Weights;
@@ -75,6 +75,24 @@ impl ProductSize {
     }
 }
 
+/// Computes `out = epilogue(rows * weights)` on this thread, in the arithmetic that the weights are packed for.
+pub(super) fn gemm(
+    cpu: &CpuContext,
+    rows: Rows,
+    weights: Packed,
+    epilogue: &EpilogueArgs,
+    out: MatrixMut,
+) -> Result<()> {
+    if !weights.packing().is_integer() {
+        ukernel::gemm(rows, weights, epilogue, out);
+        return Ok(());
+    }
+    cpu.with_scratch(ukernel::integer_scratch_len(out.rows(), weights), |scratch| {
+        ukernel::gemm_integer(rows, weights, epilogue, out, scratch);
+        Ok(())
+    })
+}
+
 /// Computes `out = epilogue(x * weights)` on all threads.
 pub(super) fn multiply(
     cpu: &CpuContext,
@@ -102,8 +120,7 @@ pub(super) fn multiply_divided(
         let group = block.columns.section;
         let x = x.block(block.rows.global.clone(), group * depth..(group + 1) * depth);
         let weights = weights.packed(group)?.columns(block.columns.local);
-        ukernel::gemm(x.into(), weights, &epilogue.block(block.rows.global, block.columns.global), out);
-        Ok(())
+        gemm(cpu, x.into(), weights, &epilogue.block(block.rows.global, block.columns.global), out)
     })
 }
 

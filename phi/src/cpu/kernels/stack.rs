@@ -15,15 +15,17 @@ use super::conv_transpose::TransposedConv;
 use super::depthwise::Depthwise;
 use super::division::{Division, pieces};
 use super::geometry::Geometry;
+use super::int16::{HasInt16, Int16};
 use super::rows::{Band, RowKernel, RowRequest};
 use super::strip::images;
 use super::tiling::Tiling;
 use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
-use crate::ops::{ConvStack, Layer, Op};
-use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Result};
+use crate::ops::{Conv2d, ConvStack, Layer, Op};
+use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Precision, Result};
 
 register!(Strips, "strips", F32, layout(Layout::Nhwc));
+register!(Int16<Strips>, "strips_int16", F32, layout(Layout::Nhwc), precision(Precision::Fast), rank(1));
 
 /// The most elements in all bands together. Only two are in use at a time, and short steps move more rows up.
 const MAX_BANDS_LEN: usize = 384 << 10;
@@ -48,6 +50,30 @@ impl Prepare for Strips {
 
     fn prepare(op: &ConvStack, context: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self { op: op.clone(), kernels: map_layers(op, context, prepare_layer)? })
+    }
+}
+
+/// Each layer that gains by 16-bit integers uses them, and the others stay as they are.
+impl HasInt16 for Strips {
+    fn gains_by_int16(op: &ConvStack, context: &PrepareContext) -> Result<(), Decline> {
+        let gains = map_layers(op, context, |layer, context| Ok(int16_layer(layer, context).is_some()))?;
+        require(gains.contains(&true), "no layer gains by 16-bit integers")
+    }
+
+    fn prepare_int16(op: &ConvStack, context: &PrepareContext) -> Result<Self, Decline> {
+        let kernels = map_layers(op, context, |layer, context| match int16_layer(layer, context) {
+            Some(op) => Ok(Box::new(DenseConv::prepare_int16(op, context)?) as Box<dyn RowKernel>),
+            None => prepare_layer(layer, context),
+        })?;
+        Ok(Self { op: op.clone(), kernels })
+    }
+}
+
+/// The layer's convolution, if it is a dense one that gains by 16-bit integers.
+fn int16_layer<'a>(layer: &'a Layer, context: &PrepareContext) -> Option<&'a Conv2d> {
+    match layer {
+        Layer::Conv(op) if op.groups == 1 && DenseConv::gains_by_int16(op, context).is_ok() => Some(op),
+        _ => None,
     }
 }
 

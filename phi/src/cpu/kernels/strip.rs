@@ -8,7 +8,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use ukernel::{EpilogueArgs, Image, MatrixMut, Packed, Rows};
 
-use super::dims4;
+use super::{dims4, product};
 use crate::Result;
 use crate::cpu::CpuContext;
 use crate::ops::WindowAxis;
@@ -58,7 +58,7 @@ impl Windows<'_> {
             let start = (top - down.before) * image.width * image.channels + self.channels.start;
             let strip =
                 Strip { data: &image.data[start..], width: image.width, pixel_stride: image.channels };
-            return self.multiply_strip(strip, weights, epilogue, out);
+            return self.multiply_strip(cpu, strip, weights, epilogue, out);
         }
         let channels = self.channels.len();
         cpu.with_scratch(height.saturating_mul(width).saturating_mul(channels), |padded| {
@@ -68,7 +68,13 @@ impl Windows<'_> {
                     _ => row.fill(0.0),
                 }
             }
-            self.multiply_strip(Strip { data: padded, width, pixel_stride: channels }, weights, epilogue, out)
+            self.multiply_strip(
+                cpu,
+                Strip { data: padded, width, pixel_stride: channels },
+                weights,
+                epilogue,
+                out,
+            )
         })
     }
 
@@ -93,6 +99,7 @@ impl Windows<'_> {
 
     fn multiply_strip(
         &self,
+        cpu: &CpuContext,
         strip: Strip,
         weights: Packed,
         epilogue: &EpilogueArgs,
@@ -100,7 +107,11 @@ impl Windows<'_> {
     ) -> Result<()> {
         let Self { down, across, .. } = *self;
         // The taps of a filter row are one segment if their channels follow each other in memory.
-        let is_contiguous = across.dilation == 1 && strip.pixel_stride == self.channels.len();
+        let mut is_contiguous = across.dilation == 1 && strip.pixel_stride == self.channels.len();
+        // An integer product's scales depend on its segments, so those must not depend on which strips were copied.
+        if weights.packing().is_integer() && self.channels.len() < self.image.channels {
+            is_contiguous = false;
+        }
         let segments_per_row = if is_contiguous { 1 } else { across.taps };
 
         let count = down.taps * segments_per_row;
@@ -121,8 +132,7 @@ impl Windows<'_> {
             image_row_stride: down.stride.saturating_mul(strip.width * strip.pixel_stride),
             segments: &segments,
         };
-        ukernel::gemm(windows, weights, epilogue, out);
-        Ok(())
+        product::gemm(cpu, windows, weights, epilogue, out)
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Panel {
     /// The index of the matrix that it belongs to.
     pub matrix: usize,
     pub first_column: usize,
-    /// Its layout as a matrix of its own.
+    /// Its layout as a matrix of its own, in floats.
     pub packing: Packing,
 }
 
@@ -56,6 +56,8 @@ impl Weights {
     }
 
     /// Makes `count` matrices. `fill` packs the first panel of each in turn, then the second, and so on.
+    ///
+    /// It always packs floats, which are then encoded if the layout is one of integers.
     pub fn from_panels(
         packing: Packing,
         count: usize,
@@ -63,16 +65,38 @@ impl Weights {
     ) -> Result<Self> {
         let [depth, columns] = packing.size();
         let mut storage = DenseTensor::for_weights(DType::F32, &[count, packing.storage_len()])?;
+        let buffer_rows = if packing.is_integer() { depth } else { 0 };
+        let mut buffer = DenseTensor::zeros(DType::F32, &[buffer_rows, packing.panel_width()])?;
+        let buffer = buffer.data_mut()?;
         let mut is_finite = true;
         for first_column in (0..columns).step_by(packing.panel_width()) {
             let panel_packing = packing.panel_at(first_column);
             for (matrix, elements) in storage.data_mut()?.chunks_mut(packing.storage_len()).enumerate() {
-                let out = &mut elements[first_column * depth..][..panel_packing.storage_len()];
-                fill(Panel { matrix, first_column, packing: panel_packing }, out);
-                is_finite &= ukernel::flush_negligible(packing.isa(), out);
+                let panel = Panel { matrix, first_column, packing: panel_packing.in_floats() };
+                let out = &mut elements[first_column * packing.panel_rows()..][..panel_packing.storage_len()];
+                if packing.is_integer() {
+                    let floats = &mut buffer[..panel.packing.storage_len()];
+                    fill(panel, floats);
+                    ukernel::flush_negligible(packing.isa(), floats);
+                    panel_packing.encode(floats, out);
+                } else {
+                    fill(panel, out);
+                    is_finite &= ukernel::flush_negligible(packing.isa(), out);
+                }
             }
         }
         Ok(Self { packing, storage, is_finite })
+    }
+
+    /// Multiplies each column of integer weights by its factor. The factors of all matrices follow each other.
+    #[allow(dead_code)]
+    pub fn scale_columns(&mut self, factors: &[f32]) -> Result<()> {
+        let [_, columns] = self.packing.size();
+        let matrices = self.storage.data_mut()?.chunks_mut(self.packing.storage_len());
+        for (matrix, factors) in matrices.zip(factors.chunks(columns)) {
+            self.packing.scale_columns(factors, matrix);
+        }
+        Ok(())
     }
 
     /// The packed elements of all matrices.

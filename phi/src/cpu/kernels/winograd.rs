@@ -24,7 +24,7 @@ use crate::ops::Conv2d;
 use crate::sync::OnceBox;
 use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
 
-register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(1));
+register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(2));
 
 /// With fewer channels on either side, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 16;

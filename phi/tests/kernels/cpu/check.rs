@@ -9,7 +9,7 @@ use std::sync::Arc;
 use phi::cpu::{CpuContext, Isa, measure_parallel_time};
 use phi::kernel::{Kernel, PrepareContext, SpecialiseContext};
 use phi::ops::{Epilogue, Op, Role};
-use phi::registry::select;
+use phi::registry::{SelectedKernel, select};
 use phi::{DenseTensor, DeviceContext, Fact, Precision};
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
@@ -30,6 +30,7 @@ pub struct Case {
     inputs: Vec<DenseTensor>,
     /// The operands whose values are known when the kernel is prepared. Of the others only the ranks are.
     constants: Vec<usize>,
+    precision: Precision,
 }
 
 /// What a kernel computed on one instruction set.
@@ -40,7 +41,7 @@ pub struct Outcome {
 
 impl Case {
     pub fn new(op: impl Op, inputs: impl Into<Vec<DenseTensor>>) -> Self {
-        Self { op: Arc::new(op), inputs: inputs.into(), constants: Vec::new() }
+        Self { op: Arc::new(op), inputs: inputs.into(), constants: Vec::new(), precision: Precision::Exact }
     }
 
     /// A product by constant weights, with random operands. `op` makes the operator for an epilogue.
@@ -57,6 +58,15 @@ impl Case {
 
     pub fn with_constants(self, constants: &[usize]) -> Self {
         Self { constants: constants.to_vec(), ..self }
+    }
+
+    pub fn in_fast_precision(self) -> Self {
+        Self { precision: Precision::Fast, ..self }
+    }
+
+    /// The name of the kernel that takes the case on the model of AVX-512, which every processor can run.
+    pub fn kernel_on_model(&self) -> phi::Result<&'static str> {
+        Ok(self.select(Isa::WIDE_PORTABLE)?.info.name)
     }
 
     /// Checks a kernel whose results are `float32`, and may be rounded otherwise than the reference's.
@@ -128,12 +138,15 @@ impl Case {
         }
     }
 
-    fn prepare(&self, isa: Isa) -> Result<Arc<dyn Kernel>, TestCaseError> {
+    fn select(&self, isa: Isa) -> phi::Result<SelectedKernel> {
         let facts: Vec<_> = (0..self.inputs.len()).map(|operand| self.fact(operand)).collect();
         let facts: Vec<_> = facts.iter().collect();
         let device = DeviceContext::host(CpuContext::new(isa, 1));
-        let selected =
-            select(&self.op, &PrepareContext { inputs: &facts, device: &device }, Precision::Exact)?;
+        select(&self.op, &PrepareContext { inputs: &facts, device: &device }, self.precision)
+    }
+
+    fn prepare(&self, isa: Isa) -> Result<Arc<dyn Kernel>, TestCaseError> {
+        let selected = self.select(isa)?;
         prop_assert!(!selected.info.is_reference(), "no tuned kernel: {:?}", selected.refusals);
         Ok(selected.kernel)
     }

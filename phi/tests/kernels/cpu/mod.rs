@@ -5,6 +5,7 @@ mod check;
 mod convolution;
 mod elementwise;
 mod images;
+mod int16;
 mod matmul;
 mod movement;
 mod recurrent;

@@ -9,16 +9,18 @@
 //! | Slab | Some rows of a panel | It stays in the cache while the sweep's tiles pass by |
 //! | Tile | A few rows times a slab | Its sums stay in registers |
 
+mod integer;
+mod lookahead;
 mod operands;
 mod sparse;
 mod sweep;
 mod tile;
 
-use std::ops::Range;
-
+pub use integer::{gemm_integer, integer_scratch_len};
+use lookahead::lookahead;
 use operands::Operands;
 pub use operands::Rows;
-use sweep::{Lookahead, Sweep};
+use sweep::Sweep;
 
 use crate::simd::{Routine, Vector};
 use crate::{EpilogueArgs, MatrixMut, Packed};
@@ -32,6 +34,7 @@ const SWEEP_LEN: usize = 4 << 10;
 
 /// Computes `out = epilogue(rows * weights)`. It takes as many rows as `out` has, which must be whole image rows.
 pub fn gemm(rows: Rows, weights: Packed, epilogue: &EpilogueArgs, out: MatrixMut) {
+    assert!(!weights.packing.is_integer());
     if let Some(operands) = Operands::check(rows, weights, epilogue, out) {
         // SAFETY: the operands were checked.
         unsafe { weights.packing.isa.enter(&Gemm(operands)) }
@@ -42,6 +45,7 @@ pub fn gemm(rows: Rows, weights: Packed, epilogue: &EpilogueArgs, out: MatrixMut
 ///
 /// So a product that is cut along its depth gives the same bits as one call of [`gemm`] does.
 pub fn gemm_accumulate(rows: Rows, weights: Packed, out: MatrixMut) {
+    assert!(!weights.packing.is_integer());
     let epilogue = EpilogueArgs::default();
     if let Some(operands) = Operands::check(rows, weights, &epilogue, out) {
         // SAFETY: the operands were checked.
@@ -87,19 +91,4 @@ fn rows_per_sweep(operands: &Operands) -> usize {
     }
     let row_len = weights.packing.depth + out.columns / 4;
     (SWEEP_LEN / row_len / ROWS_PER_SWEEP).max(1) * ROWS_PER_SWEEP
-}
-
-/// Chooses what sweep number `index` prefetches. Nothing means the weights, which are cold in the first sweep.
-#[inline(always)]
-fn lookahead(operands: &Operands, rows: &Range<usize>, index: usize, sweeps: usize) -> Option<Lookahead> {
-    let upcoming = operands.epilogue.upcoming;
-    if !upcoming.is_empty() {
-        let len = upcoming.len() / sweeps;
-        return Some(Lookahead { start: upcoming[len * index..].as_ptr(), len });
-    }
-    if index == 0 {
-        return None;
-    }
-    let rows_in_next_sweep = rows.len().min(operands.out.rows - rows.end);
-    Some(Lookahead { start: operands.rows.start(rows.end), len: rows_in_next_sweep * operands.rows.stride })
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::lookahead::Lookahead;
 use super::operands::Operands;
 use super::tile::{MAX_ROWS, Tile};
 use crate::EpilogueArgs;
@@ -9,13 +10,6 @@ use crate::simd::{CACHE_LINE, Vector};
 
 /// The most elements in a slab, which every tile of a sweep reads before the next slab is touched.
 const SLAB_LEN: usize = 32 << 10;
-
-/// Memory that a sweep prefetches for later work.
-#[derive(Clone, Copy)]
-pub(super) struct Lookahead {
-    pub start: *const f32,
-    pub len: usize,
-}
 
 /// Some rows, on their way through the panels.
 pub(super) struct Sweep<'a> {

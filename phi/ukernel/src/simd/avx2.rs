@@ -10,7 +10,7 @@ use super::{Routine, Vector};
 
 /// A vector of AVX2. Only `Isa` may name it, after [`Self::is_detected`].
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256);
+pub(crate) struct Avx2(pub(super) __m256);
 
 impl Avx2 {
     /// Whether this processor has every feature that [`Vector::enter`] enables.

@@ -11,7 +11,7 @@ use super::vector::{AVX512_TILE_ROWS, Routine, Vector};
 
 /// A vector of AVX-512. Only `Isa` may name it, after [`Self::is_detected`].
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(__m512);
+pub(crate) struct Avx512(pub(super) __m512);
 
 impl Avx512 {
     /// Whether this processor has every feature that [`Vector::enter`] enables.

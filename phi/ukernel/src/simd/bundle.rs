@@ -11,6 +11,13 @@ use super::vector::{AVX512_TILE_ROWS, Routine, Vector};
 #[derive(Clone, Copy)]
 pub(crate) struct Bundle<V, const N: usize>([V; N]);
 
+impl<V, const N: usize> Bundle<V, N> {
+    #[inline(always)]
+    pub(crate) fn parts(self) -> [V; N] {
+        self.0
+    }
+}
+
 /// Builds the bundle whose part `$i` is `$part`. It is a macro because a closure would not be compiled for the instruction set.
 macro_rules! parts {
     (|$i:ident| $part:expr) => {{

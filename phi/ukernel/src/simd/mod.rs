@@ -24,12 +24,14 @@ mod avx2;
 mod avx512;
 mod bundle;
 mod cache;
+mod dot;
 mod lanes;
 mod portable;
 mod vector;
 
 pub(crate) use bundle::Bundle;
 pub(crate) use cache::{CACHE_LINE, prefetch};
+pub(crate) use dot::*;
 pub(crate) use lanes::{Lanes, for_each_vector};
 pub(crate) use portable::Portable;
 pub(crate) use vector::{Routine, Vector};

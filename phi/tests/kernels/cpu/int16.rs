@@ -1,0 +1,136 @@
+//! The 16-bit products of `Precision::Fast`.
+
+use phi::ops::{Conv2d, Epilogue, MatMul, Unary};
+use phi::{DenseTensor, Layout};
+use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
+
+use super::check::{Case, Outcome};
+use crate::cases::{Tolerance, epilogue, filter_size, noise, seeded, window};
+
+/// Rounding errs by about `sqrt(depth / 12) / 32700` of a typical sum, which is 2e-4 for the longest group. The worst
+/// of many sums is some five times that, and an epilogue may scale it.
+const INT16: Tolerance = Tolerance::of_sum(2e-3);
+
+fn linear(x: DenseTensor, weights: DenseTensor) -> Case {
+    Case::new(MatMul::default(), [x, weights]).with_constants(&[1]).in_fast_precision()
+}
+
+fn filled(dims: &[usize], value: f32) -> phi::Result<DenseTensor> {
+    DenseTensor::from_slice(dims, &vec![value; dims.iter().product()])
+}
+
+proptest! {
+    #![proptest_config(seeded(32))]
+
+    #[test]
+    fn fully_connected(
+        rows in 1..20_usize,
+        depth in prop_oneof![64..200_usize, 500..1100_usize],
+        columns in 48..140_usize,
+        is_transposed: bool,
+        epilogue in epilogue(),
+    ) {
+        let op = |epilogue| MatMul { transpose: [false, is_transposed], epilogue };
+        let weights = if is_transposed { [columns, depth] } else { [depth, columns] };
+        Case::product(op, epilogue, &[rows, depth], &weights, depth)?.in_fast_precision().agrees_within(INT16)?;
+    }
+
+    #[test]
+    fn convolution(
+        [height, width] in [1..7_usize, 1..7],
+        [inputs, outputs] in [64..80_usize, 48..70],
+        groups in 1..3_usize,
+        [filter_height, filter_width] in filter_size(),
+        window in window(),
+        epilogue in epilogue(),
+    ) {
+        let op = |epilogue| Conv2d { window, groups, layout: Layout::Nhwc, epilogue };
+        let x = [1, height, width, groups * inputs];
+        let filter = [groups * outputs, inputs, filter_height, filter_width];
+        let depth = inputs * filter_height * filter_width;
+        Case::product(op, epilogue, &x, &filter, depth)?.in_fast_precision().agrees_within(INT16)?;
+    }
+}
+
+#[test]
+fn products_with_several_sweeps_larger_than_the_cache() -> TestCaseResult {
+    linear(noise(&[150, 64], 1.0), noise(&[64, 50], 0.25)).agrees_within(INT16)?;
+    linear(noise(&[300, 1100], 1.0), noise(&[1100, 250], 0.06)).divides_between(2)
+}
+
+/// Parallel vectors make the largest sum that their norms allow, and a lone element the largest integer.
+#[test]
+fn no_operands_overflow() -> TestCaseResult {
+    let relative = Tolerance { relative: 1e-3, absolute: 0.0 };
+    for depth in [64, 511, 512, 1500] {
+        for x in [1.0, -1.0, 1e-32, 1e-17, 1e17, -1e32] {
+            linear(filled(&[2, depth], x)?, filled(&[depth, 48], 0.75)?).agrees_within(relative)?;
+        }
+        let mut lone = filled(&[1, depth], 0.0)?;
+        lone.data_mut()?[3] = -f32::MAX;
+        let mut weights = filled(&[depth, 48], 0.0)?;
+        weights.data_mut::<f32>()?[3 * 48..4 * 48].fill(-0.5);
+        linear(lone, weights).agrees_within(relative)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_of_any_size_are_equally_exact() -> TestCaseResult {
+    let row = noise(&[100], 1.0);
+    let sizes = [1.0, 0.0, 2.0_f32.powi(-100), 2.0_f32.powi(-30), 2.0_f32.powi(100)];
+    let mut rows = Vec::new();
+    for size in sizes {
+        rows.extend(row.data::<f32>()?.iter().map(|x| x * size));
+    }
+    let case = linear(DenseTensor::from_slice(&[sizes.len(), 100], &rows)?, noise(&[100, 48], 0.2));
+    for Outcome { isa, results } in case.outcomes()? {
+        let results = results[0].data::<f32>()?;
+        for (got, size) in results.chunks(48).zip(sizes) {
+            let want: Vec<_> = results[..48].iter().map(|sum| sum * size).collect();
+            Tolerance { relative: 1e-5, absolute: 0.0 }.check(
+                got,
+                &want,
+                format_args!("{size:e} on {isa}"),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn nan_and_infinity_reach_the_results_of_their_rows() -> TestCaseResult {
+    let depth = 700;
+    for activation in [None, Some(Unary::Relu), Some(Unary::Sigmoid)] {
+        let mut x = noise(&[6, depth], 1.0);
+        let elements = x.data_mut()?;
+        elements[5] = f32::INFINITY;
+        elements[depth + 600] = f32::NAN;
+        elements[3 * depth + 699] = f32::NEG_INFINITY;
+        elements[4 * depth] = f32::INFINITY;
+        elements[4 * depth + 650] = f32::INFINITY;
+        // No weight is so small that it is rounded to zero, which would make NaN of an infinity.
+        let mut weights = noise(&[depth, 70], 0.05);
+        for weight in weights.data_mut::<f32>()? {
+            *weight += 0.01_f32.copysign(*weight);
+        }
+        let epilogue = Epilogue { bias: true, residual: true, activation, affine: None };
+        let inputs = [x, weights, noise(&[70], 1.0), noise(&[6, 70], 1.0)];
+        let case = Case::new(MatMul { epilogue, ..MatMul::default() }, inputs);
+        case.with_constants(&[1]).in_fast_precision().agrees_within(INT16)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn weights_that_integers_cannot_stand_for_stay_floats() -> TestCaseResult {
+    for value in [f32::NAN, f32::INFINITY, 1e30] {
+        let mut weights = noise(&[64, 64], 1.0);
+        weights.data_mut()?[70] = value;
+        prop_assert_eq!(linear(noise(&[2, 64], 1.0), weights).kernel_on_model()?, "gemm");
+    }
+    prop_assert_eq!(linear(noise(&[2, 8], 1.0), noise(&[8, 8], 1.0)).kernel_on_model()?, "gemm");
+    prop_assert_eq!(linear(noise(&[2, 64], 1.0), noise(&[64, 64], 1.0)).kernel_on_model()?, "gemm_int16");
+    Ok(())
+}
