@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use phi::{Error, Place, Result, bail};
+use phi::ops::Role;
+use phi::{DType, Error, Place, Result, bail};
 
 use crate::compile::{PASSES, run_passes};
 use crate::format::weights;
 use crate::ir::Graph;
-use crate::lower::{Block, HOST, LoweredProgram, Step};
+use crate::lower::{Block, HOST, LoweredProgram, Operand, Step};
 use crate::model::{ModelFile, TensorSpec};
 use crate::options::Options;
 use crate::panics::without_panics;
@@ -53,6 +54,9 @@ pub struct OpReport {
     pub place: Place,
     /// The kernel that computes it, or `view` if it needs none. Kernels' names may change between releases.
     pub kernel: String,
+    /// The type that its kernel computes in, which may be narrower than its operands'. A view, a loop and a branch
+    /// have none.
+    pub precision: Option<DType>,
     /// The stream that it is queued on, unless it runs on the host.
     pub stream: Option<String>,
     /// Whether it runs on the CPU instead of the accelerator that was asked for.
@@ -105,6 +109,7 @@ fn add_reports(reports: &mut Vec<OpReport>, program: &LoweredProgram, place: &Pl
             origin: step.origin.to_string(),
             place: if step.queue == HOST { Place::Cpu } else { place.clone() },
             kernel: if is_view { "view" } else { step.selected.info.name }.to_owned(),
+            precision: if is_view { None } else { arithmetic(program, step) },
             stream: program.stream_name(step).map(str::to_owned),
             is_fallback: step.fallback.is_some(),
             reason: reason(step),
@@ -113,6 +118,29 @@ fn add_reports(reports: &mut Vec<OpReport>, program: &LoweredProgram, place: &Pl
             add_reports(reports, block.program(), place);
         }
     }
+}
+
+/// The type that a step computes in. Unless its kernel tells, that is the first floating-point type among its data
+/// and its results, because integers beside those are indices.
+fn arithmetic(program: &LoweredProgram, step: &Step) -> Option<DType> {
+    if !step.blocks.is_empty() {
+        return None;
+    }
+    if let Some(dtype) = step.selected.kernel.arithmetic() {
+        return Some(dtype);
+    }
+    let mut dtypes = Vec::new();
+    for (operand, input) in step.inputs.iter().enumerate() {
+        if step.op.role(operand) == Role::Data {
+            dtypes.push(match input {
+                Operand::Slot(slot) => program.dtypes[*slot],
+                Operand::Constant(tensor) => tensor.dtype(),
+            });
+        }
+    }
+    dtypes.extend(&program.dtypes[step.outputs.clone()]);
+    let first_float = dtypes.iter().find(|dtype| dtype.is_float());
+    first_float.or(dtypes.first()).copied()
 }
 
 /// Why a step is a fallback, or else why no tuned kernel took it.

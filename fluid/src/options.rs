@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use phi::{ContextPool, Place, Precision, Result, enforce};
+use phi::{ContextPool, Place, Precision, Result, bail, enforce};
 
 use crate::target::Target;
+
+/// The environment variable that gives the precision of a model whose options choose none.
+const PRECISION_VARIABLE: &str = "OARLOCK_PRECISION";
 
 /// Settings for [`Model::load`](crate::Model::load).
 ///
@@ -16,7 +19,7 @@ pub struct Options {
     pub(crate) params: Option<PathBuf>,
     place: Place,
     threads: Option<usize>,
-    precision: Precision,
+    precision: Option<Precision>,
     optimize: bool,
     fallback: bool,
     tf32: bool,
@@ -29,7 +32,7 @@ impl Default for Options {
             params: None,
             place: Place::Cpu,
             threads: None,
-            precision: Precision::Exact,
+            precision: None,
             optimize: true,
             fallback: true,
             tf32: false,
@@ -64,10 +67,10 @@ impl Options {
 
     /// With [`Precision::Fast`], an operator may compute in a narrower type wherever its device has a kernel for that.
     ///
-    /// No built-in kernel is of that kind, so for now both settings give the same answers.
+    /// The default is what `OARLOCK_PRECISION` names when the model is loaded, or else [`Precision::Exact`].
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { precision: Some(precision), ..self }
     }
 
     /// With `false`, runs the program as it is written, on reference kernels. That is very slow, and serves
@@ -105,7 +108,10 @@ impl Options {
             context = context.with_threads(threads);
         }
         let mut target = Target::new(context);
-        target.precision = self.precision;
+        target.precision = match self.precision {
+            Some(precision) => precision,
+            None => default_precision()?,
+        };
         target.optimize = self.optimize;
         target.allows_fallback = self.fallback;
         if let Place::Custom(..) = self.place
@@ -115,6 +121,18 @@ impl Options {
         }
         Ok(target)
     }
+}
+
+/// The precision that the environment names, or else the exact one.
+fn default_precision() -> Result<Precision> {
+    let name = std::env::var_os(PRECISION_VARIABLE).unwrap_or_default();
+    if name.is_empty() {
+        return Ok(Precision::Exact);
+    }
+    let Ok(precision) = name.to_string_lossy().parse() else {
+        bail!(InvalidArgument, "{PRECISION_VARIABLE} is {name:?}, not one of exact, fast")
+    };
+    Ok(precision)
 }
 
 pub(crate) fn check_threads(threads: Option<usize>) -> Result<()> {

@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use crate::context::DeviceContext;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::ops::Op;
 use crate::shape::Fact;
@@ -37,6 +38,11 @@ pub trait Prepare: Kernel + Sized {
 pub trait Kernel: Send + Sync + 'static {
     /// Does the work that depends on extents, but not on data. A kernel that has none returns itself.
     fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>>;
+
+    /// The type that it multiplies in, unless that is simply the type of its operands. `inspect` shows it.
+    fn arithmetic(&self) -> Option<DType> {
+        None
+    }
 
     /// Whether it keeps its own copy of this constant operand, which then comes without data.
     fn is_prepacked(&self, _operand: usize) -> bool {

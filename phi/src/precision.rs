@@ -1,6 +1,9 @@
 //! How exact the arithmetic of a kernel has to be.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
 
 /// How much accuracy a model may give up for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,5 +22,17 @@ impl fmt::Display for Precision {
             Self::Exact => "exact",
             Self::Fast => "fast",
         })
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "exact" => Ok(Self::Exact),
+            "fast" => Ok(Self::Fast),
+            _ => bail!(InvalidArgument, "the precision {name:?} is not one of exact, fast"),
+        }
     }
 }

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
+use crate::error::raise;
 use crate::interrupt::interruptibly;
 use crate::place::Place;
 use crate::tensor::{self, Tensor};
@@ -21,6 +22,9 @@ use crate::{array, numpy_api};
 /// program unless `params` names them. `threads` bounds the threads of a call, and defaults to the cores
 /// that the process may use. With `fallback=False`, an operator that has no kernel on the accelerator is an
 /// error instead of running on the CPU. `tf32=True` lets a GPU trade precision for speed in products.
+///
+/// `precision="fast"` lets operators compute in narrower types, for a small error. The default is what
+/// `OARLOCK_PRECISION` names, or else `"exact"`.
 ///
 /// `memory_limit` bounds the bytes of the model's tensors. `optimize=False` runs the program as it is written, on
 /// slow reference kernels.
@@ -82,6 +86,8 @@ fn parse_options(
 
 fn with_keyword(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Options> {
     match name {
+        "precision" if value.is_none() => Ok(options),
+        "precision" => Ok(options.precision(value.extract::<PyBackedStr>()?.parse().map_err(raise)?)),
         "fallback" => Ok(options.fallback(value.extract()?)),
         "tf32" => Ok(options.tf32(value.extract()?)),
         "optimize" => Ok(options.optimize(value.extract()?)),
@@ -123,6 +129,12 @@ impl Model {
     #[getter]
     fn threads(&self) -> usize {
         self.model.threads()
+    }
+
+    /// `"exact"` or `"fast"`, as the load or the environment chose.
+    #[getter]
+    fn precision(&self) -> String {
+        self.model.precision().to_string()
     }
 
     /// Computes the outputs from a mapping of input names to arrays or tensors, and returns a list of arrays.

@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use fluid::{DType, Model, Options, Place, Result, Tensor};
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use fluid::{DType, Model, Options, Place, Precision, Result, Tensor};
 
 use crate::npz;
 
@@ -23,6 +23,9 @@ pub(crate) struct ModelArgs {
     /// Where to run; `oarlock devices` lists the choices
     #[arg(long, default_value = "cpu")]
     place: Place,
+    /// With fast, operators may compute in narrower types [default: $OARLOCK_PRECISION, or exact]
+    #[arg(long, value_parser = precision())]
+    precision: Option<Precision>,
     /// Run the program as it is written, on slow reference kernels
     #[arg(long)]
     no_optimize: bool,
@@ -45,6 +48,9 @@ impl ModelArgs {
             .optimize(!self.no_optimize)
             .fallback(!self.no_fallback)
             .tf32(self.tf32);
+        if let Some(precision) = self.precision {
+            options = options.precision(precision);
+        }
         if let Some(mebibytes) = self.memory_limit {
             options = options.memory_limit(mebibytes.saturating_mul(1 << 20));
         }
@@ -133,6 +139,10 @@ impl InputFile {
         let path = unsafe { OsStr::from_encoded_bytes_unchecked(&bytes[equals + 1..]) };
         Ok(Self { name: name.to_owned(), path: for_this_rank(path) })
     }
+}
+
+fn precision() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(["exact", "fast"]).try_map(|name| name.parse::<Precision>())
 }
 
 /// Parses a path in which `{rank}` stands for this process's rank, if it is one.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use fluid::{Inspection, OpReport, Result, TensorSpec};
+use fluid::{DType, Inspection, OpReport, Result, TensorSpec};
 use phi::Printable;
 use serde_json::{Value, json};
 
@@ -71,19 +71,20 @@ fn spec_table(specs: &[TensorSpec]) -> String {
     table("<", specs.iter().map(|spec| row![spec]))
 }
 
-/// Counts the operators that agree in name, place, kernel and the reason for that kernel.
+/// Counts the operators that agree in name, place, precision, kernel and the reason for that kernel.
 fn operator_table(ops: &[OpReport]) -> String {
     let mut counts = BTreeMap::<Vec<String>, usize>::new();
     for op in ops {
         // The reason for a fallback is shown in the table of fallbacks.
         let reason = if op.is_fallback { "" } else { reason(op) };
-        *counts.entry(row![op.name, op.place, op.kernel, reason]).or_default() += 1;
+        let precision = op.precision.map_or("", DType::name);
+        *counts.entry(row![op.name, op.place, precision, op.kernel, reason]).or_default() += 1;
     }
-    let mut rows = vec![row!["count", "operator", "place", "kernel", ""]];
+    let mut rows = vec![row!["count", "operator", "place", "precision", "kernel", ""]];
     for (cells, count) in counts {
         rows.push([row![count], cells].concat());
     }
-    table("><<<<", rows)
+    table("><<<<<", rows)
 }
 
 fn fallback_table(ops: &[OpReport]) -> String {
@@ -117,6 +118,7 @@ fn op_to_json(op: &OpReport) -> Value {
         "place": op.place.to_string(),
         "stream": op.stream,
         "kernel": op.kernel,
+        "precision": op.precision.map(DType::name),
         "fallback": op.is_fallback,
         "reason": op.reason,
         "origin": op.origin,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use file::ModelFile;
 use parameters::{Parameters, WeightsFile};
 use phi::scope::Budget;
-use phi::{Context, DenseTensor, Place, Result};
+use phi::{Context, DenseTensor, Place, Precision, Result};
 pub use run_options::{RunOptions, RunResult};
 pub use signature::TensorSpec;
 use signature::{Named, Signature};
@@ -39,6 +39,7 @@ pub struct Model {
     signature: Signature,
     executor: Executor,
     parameters: Parameters,
+    precision: Precision,
     budget: Option<Arc<Budget>>,
 }
 
@@ -91,7 +92,13 @@ impl Model {
         let parameters =
             Parameters::new(program, weights, weights_file, translated.updated, target.context.place())?;
         let executor = compile(translated.graph, target).context(|| format!("in {}", path.display()))?;
-        Ok(Self { signature: translated.signature, executor, parameters, budget: Budget::current() })
+        Ok(Self {
+            signature: translated.signature,
+            executor,
+            parameters,
+            precision: target.precision,
+            budget: Budget::current(),
+        })
     }
 
     /// The inputs, in the file's order.
@@ -112,6 +119,11 @@ impl Model {
     /// The most threads that a call uses.
     pub fn threads(&self) -> usize {
         self.executor.context().cpu().threads()
+    }
+
+    /// The precision that it was loaded with, from its options or from the environment.
+    pub fn precision(&self) -> Precision {
+        self.precision
     }
 
     /// Computes the outputs from a tensor for each input, by name.

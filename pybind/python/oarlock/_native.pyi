@@ -94,6 +94,8 @@ class Model:
     def place(self) -> Place: ...
     @property
     def threads(self) -> int: ...
+    @property
+    def precision(self) -> Literal["exact", "fast"]: ...
     @overload
     def run(
         self, inputs: Mapping[str, ArrayLike], *, on_device: Literal[False] = False
@@ -242,6 +244,7 @@ class Stream:
     def wait_stream(self, stream: Stream) -> None: ...
 
 class _Options(TypedDict, total=False):
+    precision: Literal["exact", "fast"] | None
     fallback: bool
     tf32: bool
     optimize: bool

@@ -8,14 +8,14 @@ import errno
 import functools
 import os
 import warnings
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import oarlock
 from oarlock import _errors, _native
 
 
 class PrecisionType(enum.Enum):
-    """A precision to compute in. oarlock keeps that of the model."""
+    """A precision for a device to compute in. oarlock keeps that of the model."""
 
     Float32 = 0
     Int8 = 1
@@ -63,6 +63,7 @@ class Config:
         self._kind = "cpu"
         self._device = 0
         self._threads = 1
+        self._wants_bfloat16 = False
         if isinstance(model, Config):
             self.__dict__ = copy.copy(model.__dict__)
         elif model is not None:
@@ -152,8 +153,8 @@ class Config:
         return self._device
 
     def enable_mkldnn_bfloat16(self) -> None:
-        """Warns once, and changes nothing."""
-        _warn_once(PrecisionType.Bfloat16)
+        """Asks for `precision="fast"` on the CPU."""
+        self._wants_bfloat16 = True
 
     enable_onednn_bfloat16 = enable_mkldnn_bfloat16
 
@@ -186,12 +187,17 @@ class Config:
     def _place(self) -> str:
         return "cpu" if self._kind == "cpu" else f"{self._kind}:{self._device}"
 
+    def _precision(self) -> Literal["fast"] | None:
+        """`None` leaves the choice to `OARLOCK_PRECISION`."""
+        return "fast" if self._wants_bfloat16 and self._kind == "cpu" else None
+
     def _load(self) -> oarlock.Model:
         if self._buffers:
-            return oarlock.load_bytes(*self._buffers, self._place(), self._threads)
+            return oarlock.load_bytes(*self._buffers, self._place(), self._threads, precision=self._precision())
         if not self._program:
             raise oarlock.InvalidArgumentError("InvalidArgument: the Config names no model")
-        return oarlock.load(self._program, self._params or None, self._place(), self._threads)
+        params = self._params or None
+        return oarlock.load(self._program, params, self._place(), self._threads, precision=self._precision())
 
     def __repr__(self) -> str:
         model = "from bytes" if self._buffers else repr(self._program)
