@@ -2,6 +2,7 @@
 
 mod codes;
 mod file;
+mod leeway;
 mod legacy;
 mod locate;
 mod pir;

@@ -76,6 +76,8 @@ pub(crate) struct Variable {
     pub items: Option<usize>,
     /// Whether the variable's value is among the weights.
     pub stored: bool,
+    /// How its stored value may differ from its declaration.
+    pub leeway: Leeway,
     /// The place that the program declares for an input.
     pub place: Option<Place>,
 }
@@ -91,6 +93,17 @@ impl Variable {
         enforce_le!(rank, shape::MAX_RANK, InvalidArgument, "{name:?} exceeds the rank limit");
         Ok(declared)
     }
+}
+
+/// How a weight may differ from its declaration. Paddle's quantisation tools change values and leave those as they were.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Leeway {
+    #[default]
+    None,
+    /// It is declared as floats, and may be stored as `int8` steps.
+    Steps,
+    /// It is a list of scales, and may gain or lose axes of extent 1.
+    UnitAxes,
 }
 
 /// The type of a tensor, as a file declares it.

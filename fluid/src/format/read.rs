@@ -8,7 +8,7 @@ use phi::{Context, Result, enforce};
 use super::file::{OpenFile, open, try_with_capacity};
 use super::program::Program;
 use super::sniff::Content;
-use super::{legacy, pir};
+use super::{leeway, legacy, pir};
 
 const MAX_PROGRAM_BYTES: u64 = 512 << 20;
 
@@ -24,11 +24,13 @@ impl Program {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let len = bytes.len() as u64;
         enforce!(len <= MAX_PROGRAM_BYTES, ResourceExhausted, "it exceeds the 512 MiB limit of a program");
-        match Content::of(bytes) {
-            Content::Json => pir::parse(bytes),
-            Content::Protobuf => legacy::parse(bytes),
-            other => Err(other.instead_of("a program")),
-        }
+        let mut program = match Content::of(bytes) {
+            Content::Json => pir::parse(bytes)?,
+            Content::Protobuf => legacy::parse(bytes)?,
+            other => return Err(other.instead_of("a program")),
+        };
+        leeway::grant(&mut program);
+        Ok(program)
     }
 }
 

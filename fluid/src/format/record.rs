@@ -11,12 +11,12 @@
 
 use std::io::{Read, Seek};
 
-use phi::{DenseTensor, Error, Lod, Result, error, shape};
+use phi::{DType, DenseTensor, Error, Lod, Result, error, shape};
 use prost::Message;
 
 use super::codes::{code_of_dtype, dtype_from_code};
 use super::file::{truncated, try_with_capacity};
-use super::program::{Declared, Variable};
+use super::program::{Declared, Leeway, Variable};
 use super::proto;
 use super::sniff::{Content, HEAD_BYTES};
 
@@ -72,7 +72,7 @@ impl<R: Read + Seek> RecordReader<R> {
         let found = self.read_description(name)?;
         let dims =
             found.shape.iter().copied().collect::<Option<shape::Dims>>().ok_or_else(|| corrupt(name))?;
-        if found.dtype != declared.dtype || !fits(&dims, &declared.shape) {
+        if !is_as_declared(found.dtype, &dims, declared, variable.leeway) {
             return Err(mismatch(format!("{name:?} should be {declared}, but the file has {found}")));
         }
         self.claim(shape::byte_size(found.dtype, &dims)? as u64, name)?;
@@ -142,6 +142,15 @@ impl<R: Read + Seek> RecordReader<R> {
         self.bytes_left -= len;
         Ok(())
     }
+}
+
+/// Whether a record's type and extents are those that are declared, but for the leeway.
+fn is_as_declared(dtype: DType, dims: &[usize], declared: &Declared, leeway: Leeway) -> bool {
+    let are_steps = leeway == Leeway::Steps && dtype == DType::I8 && declared.dtype.is_float();
+    let long_axes = dims.iter().filter(|&&extent| extent != 1).map(|&extent| Some(extent));
+    let declared_long_axes = declared.shape.iter().copied().filter(|&extent| extent != Some(1));
+    let is_same_list = leeway == Leeway::UnitAxes && long_axes.eq(declared_long_axes);
+    (dtype == declared.dtype || are_steps) && (fits(dims, &declared.shape) || is_same_list)
 }
 
 /// Whether extents agree with a declared shape, in which an unknown extent allows any.

@@ -1,10 +1,10 @@
 //! Tests of the readers alone. The large inputs would not finish if a table were searched for each entry.
 
-use phi::{DenseTensor, ErrorKind};
+use phi::{DType, DenseTensor, ErrorKind};
 use prost::Message;
 
 use super::proto::{self, attribute_kind};
-use super::{Program, find_program, weights};
+use super::{Program, find_program, leeway, weights};
 
 const MANY: usize = 100_000;
 
@@ -117,4 +117,41 @@ fn lod_survives_writing_and_reading() {
     let decoded = weights::decode(&program, &weights::encode([&tensor].into_iter()).unwrap()).unwrap();
     let (_, read) = &decoded[0];
     assert_eq!(read.lod(), lod);
+}
+
+/// A program that dequantises the weight `steps`, declared as `float32[2, 3]`, by `scale`, declared as `float32[3]`.
+fn dequantizing_program(other_readers: &[&str]) -> Program {
+    let mut vars = Vec::new();
+    for (name, dims) in [("scale", vec![3]), ("steps", vec![2, 3])] {
+        let mut declaration = parameter(name.into());
+        declaration.var_type.dense.as_mut().unwrap().tensor.dims = dims;
+        vars.push(declaration);
+    }
+    let slot = |slot: &str, name: &str| proto::OpVar { slot: slot.into(), variables: vec![name.into()] };
+    let inputs = vec![slot("Scale", "scale"), slot("X", "steps")];
+    let mut ops = vec![proto::OpDesc { name: "dequantize_linear".into(), inputs, ..Default::default() }];
+    ops.extend(other_readers.iter().map(|&name| op_that_reads(name.into())));
+    let mut program = legacy(vec![proto::BlockDesc { parent: -1, vars, ops }]);
+    leeway::grant(&mut program);
+    program
+}
+
+#[test]
+fn quantised_weights_may_differ_from_their_declarations_only_as_paddle_has_them() {
+    let is_accepted = |other_readers: &[&str], scale: &[usize], dtype: DType, steps: &[usize]| {
+        let tensors =
+            [DenseTensor::zeros(DType::F32, scale).unwrap(), DenseTensor::zeros(dtype, steps).unwrap()];
+        weights::decode(&dequantizing_program(other_readers), &weights::encode(tensors.iter()).unwrap())
+            .is_ok()
+    };
+    assert!(is_accepted(&[], &[3], DType::F32, &[2, 3]));
+    assert!(is_accepted(&[], &[1, 3], DType::I8, &[2, 3]));
+
+    assert!(!is_accepted(&[], &[1, 4], DType::I8, &[2, 3]));
+    assert!(!is_accepted(&[], &[], DType::I8, &[2, 3]));
+    assert!(!is_accepted(&[], &[3], DType::I8, &[3, 2]));
+    assert!(!is_accepted(&[], &[3], DType::I8, &[1, 2, 3]));
+    assert!(!is_accepted(&[], &[3], DType::I32, &[2, 3]));
+    assert!(!is_accepted(&["steps"], &[3], DType::I8, &[2, 3]));
+    assert!(!is_accepted(&["scale"], &[1, 3], DType::I8, &[2, 3]));
 }
