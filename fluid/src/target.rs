@@ -84,9 +84,23 @@ impl Target {
         best.is_some_and(|kernel| kernel.required_layout() == Some(Layout::Nhwc))
     }
 
-    /// Whether the model's place has registered a kernel that computes an operator in `dtype`.
-    pub fn computes_in(&self, op: &dyn Op, dtype: DType) -> bool {
-        registry::best_kernel(op, &self.context, dtype, self.precision).is_some()
+    /// Whether the model's place has more than a reference kernel for an operator on these operands, as it is or
+    /// channels-last. This serves the choice of types, which comes before that of sides and layouts.
+    pub fn has_kernel_for(&self, op: &dyn Op, inputs: &[&Fact]) -> Result<bool> {
+        let context = PrepareContext { inputs, device: &self.context };
+        if registry::supports(op, &context, self.precision)?.found.is_some() {
+            return Ok(true);
+        }
+        if op.layout() == Some(Layout::Nchw)
+            && let Some(converted) = op.to_channels_last()
+            && let Some(shape @ [_, _, _, _]) = inputs[0].shape.as_deref()
+        {
+            let image = Fact::new(inputs[0].dtype, Layout::Nhwc.arrange(Layout::Nchw.to_nchw(shape)));
+            let mut inputs = inputs.to_vec();
+            inputs[0] = &image;
+            return self.has_kernel_for(&*converted, &inputs);
+        }
+        Ok(false)
     }
 
     /// Whether a rewrite may regroup arithmetic in this type, and compute new constants in it.

@@ -2,6 +2,7 @@
 
 mod device;
 mod precision;
+mod widen;
 
 pub(crate) use device::{assign_devices, check_fallbacks};
 pub(crate) use precision::assign_precisions;

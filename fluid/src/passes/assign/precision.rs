@@ -5,20 +5,18 @@
 
 use phi::kernel::require;
 use phi::ops::{Binary, Cast, Dequantize};
-use phi::{DType, DenseTensor, Result, Scalar};
+use phi::{DenseTensor, Result, Scalar};
 
+use super::widen::{is_narrow, widen_regions};
 use crate::ir::{Graph, Node};
-use crate::passes::rewriter::{Outcome, Rewriter, Rule, apply_rules, op_of};
+use crate::passes::rewriter::{Outcome, Rewriter, apply_rules, op_of};
 use crate::passes::simplify::{affine, algebra};
 use crate::target::Target;
 
-const RULES: &[Rule] = &[expand_dequantize, widen_product];
-
 /// The `precision` pass.
 pub(crate) fn assign_precisions(graph: &mut Graph, target: &Target) -> Result<()> {
-    if target.optimize && graph.nodes().any(|node| may_need_widening(graph, node)) {
-        // Weights that have become constant floats can now absorb the batch norms after them.
-        apply_rules(graph, target, &[RULES, algebra::RULES, affine::RULES])?;
+    if target.optimize {
+        choose_types(graph, target)?;
     }
     for id in graph.order.clone() {
         // Integers are indices and extents, in which no error is small.
@@ -29,12 +27,17 @@ pub(crate) fn assign_precisions(graph: &mut Graph, target: &Target) -> Result<()
     Ok(())
 }
 
-fn may_need_widening(graph: &Graph, node: &Node) -> bool {
-    node.op.downcast::<Dequantize>().is_some() || is_half_precision_product(graph, node)
-}
-
-fn is_half_precision_product(graph: &Graph, node: &Node) -> bool {
-    node.op.epilogue().is_some() && matches!(graph[node.outputs[0]].fact.dtype, DType::F16 | DType::BF16)
+fn choose_types(graph: &mut Graph, target: &Target) -> Result<()> {
+    let has_narrow_floats = graph.computed_values().any(|value| is_narrow(graph[value].fact.dtype));
+    let is_quantized = graph.nodes().any(|node| node.op.downcast::<Dequantize>().is_some());
+    if has_narrow_floats {
+        widen_regions(graph, target)?;
+    }
+    if has_narrow_floats || is_quantized {
+        // Products have constant weights and `float32` results now, so they can absorb the batch norms after them.
+        apply_rules(graph, target, &[&[expand_dequantize], algebra::RULES, affine::RULES])?;
+    }
+    Ok(())
 }
 
 /// A dequantisation becomes plain arithmetic, which folds where its operands are weights.
@@ -42,25 +45,12 @@ fn expand_dequantize(graph: &mut Rewriter, node: &Node) -> Outcome {
     let op = op_of::<Dequantize>(node)?;
     let steps = node.inputs[0];
     let scale = node.inputs[1];
-    require(!graph.target().computes_in(op, graph[steps].fact.dtype), "the target has a kernel for it")?;
+    let has_kernel = graph.target().has_kernel_for(op, &graph.facts(&node.inputs))?;
+    require(!has_kernel, "the target has a kernel for it")?;
 
     let dtype = graph[scale].fact.dtype;
     let levels = graph.add_constant(DenseTensor::from_scalars(dtype, &[], [Scalar::Float(op.levels)])?);
     let steps = graph.push(Cast(dtype), &[steps])?;
     let scaled = graph.push(Binary::Multiply, &[steps, scale])?;
     graph.push(Binary::Divide, &[scaled, levels])
-}
-
-/// A product of 16-bit floats is computed in `float32`, in which its sums are kept anyway.
-fn widen_product(graph: &mut Rewriter, node: &Node) -> Outcome {
-    require(is_half_precision_product(graph, node), "it is not a product of 16-bit floats")?;
-    let dtype = graph[node.outputs[0]].fact.dtype;
-    require(!graph.target().computes_in(&*node.op, dtype), "the target has a kernel for it")?;
-
-    let mut inputs = Vec::new();
-    for &input in &node.inputs {
-        inputs.push(graph.push(Cast(DType::F32), &[input])?);
-    }
-    let product = graph.push_shared(node.op.clone(), &inputs)?;
-    graph.push(Cast(dtype), &[product])
 }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
 use crate::cpu::MOVE_COST;
 use crate::dtype::with_element;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
@@ -23,13 +26,37 @@ fn convert<Source: Element, Target: Element>(source: &[u8], target: &mut [u8]) {
     }
 }
 
+/// Does what [`convert`] would from a 16-bit float to `f32`, in vector instructions.
+fn widen<Narrow: Element>(source: &[u8], target: &mut [u8])
+where
+    [Narrow]: HalfFloatSliceExt,
+{
+    let source: &[Narrow] = bytemuck::cast_slice(source);
+    source.convert_to_f32_slice(bytemuck::cast_slice_mut(target));
+}
+
+/// The reverse of [`widen`].
+fn narrow<Narrow: Element>(source: &[u8], target: &mut [u8])
+where
+    [Narrow]: HalfFloatSliceExt,
+{
+    let target: &mut [Narrow] = bytemuck::cast_slice_mut(target);
+    target.convert_from_f32_slice(bytemuck::cast_slice(source));
+}
+
 impl Prepare for Convert {
     type Op = Cast;
 
     fn prepare(op: &Cast, context: &PrepareContext) -> Result<Self, Decline> {
-        Ok(with_element!(context.inputs[0].dtype, Source => {
-            with_element!(op.0, Target => Self { convert: convert::<Source, Target> })
-        }))
+        Ok(match [context.inputs[0].dtype, op.0] {
+            [DType::F16, DType::F32] => Self { convert: widen::<f16> },
+            [DType::BF16, DType::F32] => Self { convert: widen::<bf16> },
+            [DType::F32, DType::F16] => Self { convert: narrow::<f16> },
+            [DType::F32, DType::BF16] => Self { convert: narrow::<bf16> },
+            [source, target] => with_element!(source, Source => {
+                with_element!(target, Target => Self { convert: convert::<Source, Target> })
+            }),
+        })
     }
 }
 
