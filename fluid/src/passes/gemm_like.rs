@@ -1,4 +1,4 @@
-//! A convolution or a matrix product by constant weights, as the rules that extend one see it.
+//! A convolution, or a matrix product by constant weights, as the rules that extend one see it.
 
 use phi::kernel::{Decline, require};
 use phi::ops::{ChannelRuns, Epilogue};
@@ -11,12 +11,11 @@ use crate::ir::{Node, ValueId};
 /// A product, taken apart. A rule changes the public fields, and then [rebuilds](Self::rebuild) it.
 pub(super) struct GemmLike {
     node: Node,
-    /// Which weights belong to which channel of the result.
-    runs: ChannelRuns,
+    /// Which weights belong to which channel of the result, if they are constant.
+    runs: Option<ChannelRuns>,
     channel_axis: usize,
     /// The shape of the result.
     pub shape: Shape,
-    pub channels: usize,
     pub weights: ValueId,
     pub bias: Option<ValueId>,
     pub residual: Option<ValueId>,
@@ -32,9 +31,13 @@ impl GemmLike {
         graph.require_sole_use(value)?;
         graph.require_regrouping(value)?;
 
-        let weights = graph.constant(node.inputs[1]).ok_or("the weights are computed")?;
-        require(weights.numel() > 0, "the weights are empty")?;
-        let runs = node.op.channel_runs(weights.dims()).ok_or("the weights are not by channel")?;
+        let mut runs = None;
+        if let Some(weights) = graph.constant(node.inputs[1]) {
+            require(weights.numel() > 0, "the weights are empty")?;
+            runs = Some(node.op.channel_runs(weights.dims()).ok_or("the weights are not by channel")?);
+        } else {
+            require(node.op.layout().is_some(), "both matrices are computed")?;
+        }
         let shape = graph[value].fact.shape.clone().ok_or("the rank is not known")?;
         let channel_axis = match node.op.layout() {
             Some(layout) => layout.channel_axis(4),
@@ -43,7 +46,6 @@ impl GemmLike {
         Ok(Self {
             runs,
             channel_axis,
-            channels: shape[channel_axis].ok_or("the channels are not known")?,
             shape,
             weights: node.inputs[1],
             bias: epilogue.bias_in(&node.inputs),
@@ -53,23 +55,29 @@ impl GemmLike {
         })
     }
 
+    /// The number of channels in the result.
+    pub fn channels(&self) -> Result<usize, Decline> {
+        Ok(self.shape[self.channel_axis].ok_or("the channels are not known")?)
+    }
+
     /// The value for each channel, of a constant that broadcasts with the result and varies along no other axis.
     pub fn per_channel(&self, constant: &DenseTensor) -> Result<Vec<f32>, Decline> {
+        let channels = self.channels()?;
         let first_axis =
             self.shape.len().checked_sub(constant.dims().len()).ok_or("the constant adds axes")?;
         for (axis, &extent) in (first_axis..).zip(constant.dims()) {
-            let is_by_channel = axis == self.channel_axis && extent == self.channels;
+            let is_by_channel = axis == self.channel_axis && extent == channels;
             require(extent == 1 || is_by_channel, "the constant varies along another axis")?;
         }
-        Ok(constant.data()?.iter().copied().cycle().take(self.channels).collect())
+        Ok(constant.data()?.iter().copied().cycle().take(channels).collect())
     }
 
     /// Changes the weights so that each channel of the result is multiplied by its factor.
-    pub fn scale_weights(&self, weights: &mut DenseTensor, factors: &[f32]) -> Result<()> {
-        let ChannelRuns { groups, run_len } = self.runs;
+    pub fn scale_weights(&self, weights: &mut DenseTensor, factors: &[f32]) -> Result<(), Decline> {
+        let ChannelRuns { groups, run_len } = self.runs.ok_or("the weights are computed")?;
         let group_len = weights.numel() / groups;
         let weight_groups = weights.data_mut::<f32>()?.chunks_mut(group_len);
-        for (group, factors) in weight_groups.zip(factors.chunks(self.channels / groups)) {
+        for (group, factors) in weight_groups.zip(factors.chunks(factors.len() / groups)) {
             if run_len == 1 {
                 scale_columns(group, factors);
             } else {

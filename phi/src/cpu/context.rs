@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use ukernel::Isa;
 
-use super::scratch::{self, Scratch};
+use super::scratch::{self, Scratch, WeightStorage};
 use super::{occupancy, pool};
 use crate::Result;
 use crate::comm::Membership;
@@ -28,13 +28,22 @@ pub struct CpuContext {
     tasks_per_thread: usize,
     /// The buffers that are kept between loans. Without them, each loan allocates and frees its own.
     scratch: Option<Arc<Scratch>>,
+    /// Whether kernels that are prepared with it serve one call, and not a loaded model.
+    is_for_one_call: bool,
 }
 
 impl CpuContext {
     /// Uses at most `threads` threads, the caller's among them.
     pub fn new(isa: Isa, threads: usize) -> Self {
         let threads = threads.clamp(1, pool::MAX_THREADS);
-        Self { isa, requested_threads: threads, threads, tasks_per_thread: TASKS_PER_THREAD, scratch: None }
+        Self {
+            isa,
+            requested_threads: threads,
+            threads,
+            tasks_per_thread: TASKS_PER_THREAD,
+            scratch: None,
+            is_for_one_call: false,
+        }
     }
 
     /// The best instruction set that `OARLOCK_MAX_ISA` allows, and this process's share of the cores.
@@ -72,6 +81,25 @@ impl CpuContext {
         match &self.scratch {
             Some(scratch) => scratch.lend(pool::member_index(), len, work),
             None => scratch::lend_once(len, work),
+        }
+    }
+
+    /// The same settings, to prepare a kernel that is dropped after one call.
+    pub(crate) fn for_one_call(&self) -> Self {
+        Self { is_for_one_call: true, ..self.clone() }
+    }
+
+    pub(crate) fn is_for_one_call(&self) -> bool {
+        self.is_for_one_call
+    }
+
+    /// Room for `len` packed weights. Those for one call get scratch memory, since fresh pages are slow.
+    pub(super) fn weight_storage(&self, len: usize) -> Result<WeightStorage> {
+        match &self.scratch {
+            Some(scratch) if self.is_for_one_call => {
+                WeightStorage::borrow(scratch, pool::member_index(), len)
+            }
+            _ => WeightStorage::allocate(len),
         }
     }
 

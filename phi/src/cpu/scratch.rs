@@ -4,7 +4,7 @@
 //! budget. They belong to a context and not to a thread, so they go when a model releases its workspaces.
 
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
@@ -55,11 +55,15 @@ impl Scratch {
         len: usize,
         work: impl FnOnce(&mut [T]) -> Result<()>,
     ) -> Result<()> {
-        let stack = &self.stacks[member % self.stacks.len()];
+        let stack = self.stack_of(member);
         let mut buffer = self.take(stack, byte_len::<T>(len))?;
         let result = work(elements(&mut buffer, len)?);
         stack.push(buffer);
         result
+    }
+
+    fn stack_of(&self, member: usize) -> &Stack {
+        &self.stacks[member % self.stacks.len()]
     }
 
     /// The top buffer of a stack if it is large enough, or else a new one in its place.
@@ -78,6 +82,50 @@ impl Scratch {
             stack.clear();
         }
         allocate(bytes)
+    }
+}
+
+/// Memory for packed weights. If it was borrowed from a context's scratch, it returns there when it is dropped.
+pub(crate) struct WeightStorage {
+    buffer: DenseTensor,
+    len: usize,
+    lender: Option<Lender>,
+}
+
+/// Where a buffer was borrowed.
+struct Lender {
+    scratch: Arc<Scratch>,
+    member: usize,
+}
+
+impl WeightStorage {
+    /// Room for `len` weights that are kept.
+    pub(super) fn allocate(len: usize) -> Result<Self> {
+        let buffer = DenseTensor::for_weights(DType::U8, &[byte_len::<f32>(len)])?;
+        Ok(Self { buffer, len, lender: None })
+    }
+
+    /// Room for `len` weights that serve one call. Its contents are arbitrary.
+    pub(super) fn borrow(scratch: &Arc<Scratch>, member: usize, len: usize) -> Result<Self> {
+        let buffer = scratch.take(scratch.stack_of(member), byte_len::<f32>(len))?;
+        Ok(Self { buffer, len, lender: Some(Lender { scratch: scratch.clone(), member }) })
+    }
+
+    pub fn data(&self) -> Result<&[f32]> {
+        Ok(bytemuck::cast_slice(&self.buffer.bytes()?[..byte_len::<f32>(self.len)]))
+    }
+
+    pub fn data_mut(&mut self) -> Result<&mut [f32]> {
+        elements(&mut self.buffer, self.len)
+    }
+}
+
+impl Drop for WeightStorage {
+    fn drop(&mut self) {
+        if let Some(Lender { scratch, member }) = &self.lender {
+            let emptied = self.buffer.without_data();
+            scratch.stack_of(*member).push(std::mem::replace(&mut self.buffer, emptied));
+        }
     }
 }
 

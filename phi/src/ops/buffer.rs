@@ -12,7 +12,7 @@ use crate::{Error, Result};
 ///
 /// Whatever may allocate returns `ResourceExhausted` if memory is short, and the capacity counts toward the caller's
 /// memory limit. The stable sorts of the slice allocate on their own, so use `sort_unstable_by` with a tie-break.
-pub(super) struct Buffer<T> {
+pub(crate) struct Buffer<T> {
     items: Vec<T>,
     /// The share of the memory limit that pays for the capacity of `items`.
     _charge: Option<Charge>,

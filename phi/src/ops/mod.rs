@@ -20,6 +20,7 @@ mod tensor;
 mod tests;
 mod wide;
 
+pub(crate) use buffer::Buffer;
 pub use detection::*;
 pub use elementwise::*;
 pub use fused::*;

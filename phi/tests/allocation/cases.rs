@@ -195,7 +195,13 @@ fn resizing() -> Vec<Case> {
             [noise(&IMAGE), noise(&[1, 32, 32, 2])],
         ),
         case(
-            DeformedPatches { window: WINDOW, size: [1, 1], groups: 1 },
+            DeformedPatches {
+                window: WINDOW,
+                size: [1, 1],
+                groups: 1,
+                filter_groups: 1,
+                layout: Layout::Nchw,
+            },
             [noise(&IMAGE), noise(&[1, 2, 32, 32]), noise(&[1, 1, 32, 32])],
         ),
     ]
@@ -304,7 +310,10 @@ fn detection() -> Vec<Case> {
     let image_size = tensor(DType::F32, &[1, 2], |_| 1e4);
     let region_pool = |pooling| {
         let region = DenseTensor::from_slice(&[1, 4], &[0.0_f32, 0.0, 31.0, 31.0]).unwrap();
-        case(RegionPool { pooling, bins: [1, 1], scale: 1.0 }, [noise(&IMAGE), region, list(&[0])])
+        case(
+            RegionPool { pooling, bins: [1, 1], scale: 1.0, layout: Layout::Nchw },
+            [noise(&IMAGE), region, list(&[0])],
+        )
     };
     vec![
         case(Nms { threshold: 0.5 }, [boxes(&[BOXES, 4])]),

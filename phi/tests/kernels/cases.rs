@@ -56,6 +56,17 @@ pub fn noise(dims: &[usize], size: f32) -> DenseTensor {
     tensor
 }
 
+/// Replaces about one element in `rarity` by NaN, an infinity or a zero.
+pub fn with_special_values(mut tensor: DenseTensor, rarity: u32) -> DenseTensor {
+    const SPECIAL: [f32; 5] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0];
+    for element in tensor.data_mut::<f32>().unwrap() {
+        if random_bits().is_multiple_of(rarity) {
+            *element = SPECIAL[random_bits() as usize % SPECIAL.len()];
+        }
+    }
+    tensor
+}
+
 prop_compose! {
     /// Any combination of the steps that can follow a product.
     pub fn epilogue()(

@@ -106,7 +106,7 @@ impl Routine for Binary {
 
 /// Gives `result`, or NaN where `x` is NaN.
 #[inline(always)]
-fn unless_nan<V: Vector>(x: V, result: V) -> V {
+pub(crate) fn unless_nan<V: Vector>(x: V, result: V) -> V {
     // Only for NaN is the comparison false.
     V::splat(-1.0).if_less(x.abs(), result, x)
 }

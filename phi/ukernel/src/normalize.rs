@@ -7,7 +7,14 @@ use crate::{Isa, math};
 pub fn softmax(isa: Isa, source: Option<&[f32]>, columns: usize, out: &mut [f32]) {
     let rows = Rowwise::new(source, columns, out);
     // SAFETY: `Rowwise::new` checked the lengths.
-    unsafe { isa.enter(&Softmax { rows }) }
+    unsafe { isa.enter(&Softmax { rows, is_log: false }) }
+}
+
+/// Computes the logarithm of [`softmax`]. As in Paddle, no element counts as more than 64 below its row's largest.
+pub fn log_softmax(isa: Isa, source: Option<&[f32]>, columns: usize, out: &mut [f32]) {
+    let rows = Rowwise::new(source, columns, out);
+    // SAFETY: `Rowwise::new` checked the lengths.
+    unsafe { isa.enter(&Softmax { rows, is_log: true }) }
 }
 
 /// Computes `(x - mean) / sqrt(variance + epsilon) * scale + shift` over each row. Without a source it works in
@@ -15,12 +22,13 @@ pub fn softmax(isa: Isa, source: Option<&[f32]>, columns: usize, out: &mut [f32]
 pub fn layer_norm(
     isa: Isa,
     source: Option<&[f32]>,
-    [scale, shift]: [&[f32]; 2],
+    columns: usize,
+    [scale, shift]: [Option<&[f32]>; 2],
     epsilon: f32,
     out: &mut [f32],
 ) {
-    assert_eq!(scale.len(), shift.len());
-    let rows = Rowwise::new(source, scale.len(), out);
+    assert!(scale.iter().chain(&shift).all(|parameter| parameter.len() == columns));
+    let rows = Rowwise::new(source, columns, out);
     // SAFETY: `Rowwise::new` checked the lengths, and both parameters are as long as a row.
     unsafe { isa.enter(&LayerNorm { rows, scale, shift, epsilon }) }
 }
@@ -72,6 +80,7 @@ macro_rules! pass {
 /// The checked arguments of [`softmax`].
 struct Softmax {
     rows: Rowwise,
+    is_log: bool,
 }
 
 impl Routine for Softmax {
@@ -101,6 +110,16 @@ impl Softmax {
                 let peak = V::splat(peak.max_lanes());
 
                 let mut total = V::splat(0.0);
+                if self.is_log {
+                    pass!(len, |at, lanes| {
+                        let shifted = V::splat(-64.0).max(lanes.load(x.add(at)) - peak);
+                        lanes.store(y.add(at), shifted);
+                        total = total + lanes.pad(math::exp(shifted), 0.0);
+                    });
+                    let log_total = V::splat(total.sum_lanes().ln());
+                    pass!(len, |at, lanes| lanes.store(y.add(at), lanes.load(y.add(at)) - log_total));
+                    continue;
+                }
                 pass!(len, |at, lanes| {
                     let power = math::exp(lanes.load(x.add(at)) - peak);
                     lanes.store(y.add(at), power);
@@ -116,8 +135,8 @@ impl Softmax {
 /// The checked arguments of [`layer_norm`].
 struct LayerNorm<'a> {
     rows: Rowwise,
-    scale: &'a [f32],
-    shift: &'a [f32],
+    scale: Option<&'a [f32]>,
+    shift: Option<&'a [f32]>,
     epsilon: f32,
 }
 
@@ -137,8 +156,7 @@ impl LayerNorm<'_> {
     #[inline(always)]
     unsafe fn each_row<V: Vector>(&self) {
         let len = self.rows.columns;
-        let scale = self.scale.as_ptr();
-        let shift = self.shift.as_ptr();
+        let Self { scale, shift, .. } = *self;
         for row in 0..self.rows.count {
             let x = self.rows.source_row(row);
             let y = self.rows.target_row(row);
@@ -157,8 +175,17 @@ impl LayerNorm<'_> {
                 let factor = V::splat(1.0 / (squares.sum_lanes() / len as f32 + self.epsilon).sqrt());
                 pass!(len, |at, lanes| {
                     let normal = (lanes.load(x.add(at)) - mean) * factor;
-                    let result = normal.mul_add(lanes.load(scale.add(at)), lanes.load(shift.add(at)));
-                    lanes.store(y.add(at), result);
+                    let scale = if let Some(scale) = scale {
+                        lanes.load(scale.as_ptr().add(at))
+                    } else {
+                        V::splat(1.0)
+                    };
+                    let shift = if let Some(shift) = shift {
+                        lanes.load(shift.as_ptr().add(at))
+                    } else {
+                        V::splat(0.0)
+                    };
+                    lanes.store(y.add(at), normal.mul_add(scale, shift));
                 });
             }
         }

@@ -181,7 +181,7 @@ impl Projection {
         let layer = graph.sole_source::<MatMul>(reshape.inputs[0])?;
         let is_plain = layer.op.epilogue.is_bias_only() && !layer.op.transpose[1] && product.shape.len() == 3;
         require(is_plain, "it is not a plain projection")?;
-        require(heads.checked_mul(head_size) == Some(product.channels as i64), "the heads do not fit")?;
+        require(heads.checked_mul(head_size) == Some(product.channels()? as i64), "the heads do not fit")?;
 
         let mut constants = Vec::new();
         for &operand in &layer.node.inputs[1..] {

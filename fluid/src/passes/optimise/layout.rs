@@ -9,6 +9,7 @@ use phi::kernel::{Decline, require};
 use phi::ops::{Flatten, Squeeze, Transpose, Unsqueeze};
 use phi::{Layout, Op, Result};
 
+use super::group_norm;
 use crate::ir::{Graph, Node, ValueId};
 use crate::passes::rewriter::{Outcome, Rewriter, Rule, apply_rules, op_of};
 use crate::passes::simplify::{algebra, merge_common_subexpressions};
@@ -23,7 +24,7 @@ pub(super) const FINAL_RULES: &[Rule] = &[transpose_to_view];
 
 /// The `layout` pass.
 pub(crate) fn choose_layouts(graph: &mut Graph, target: &Target) -> Result<()> {
-    apply_rules(graph, target, &[algebra::RULES, RULES])?;
+    apply_rules(graph, target, &[algebra::RULES, RULES, group_norm::LAYOUT_RULES])?;
     // Each user of a channels-first tensor has made its own transpose.
     merge_common_subexpressions(graph, target)
 }

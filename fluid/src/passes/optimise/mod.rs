@@ -3,6 +3,7 @@
 mod attention;
 mod chain;
 mod epilogue;
+mod group_norm;
 mod layout;
 mod linear;
 mod plain_conv;
@@ -26,5 +27,9 @@ pub(crate) fn use_linearity(graph: &mut Graph, target: &Target) -> Result<()> {
 
 /// The `fuse` pass: fills the epilogues of products, and recognises attention.
 pub(crate) fn fuse(graph: &mut Graph, target: &Target) -> Result<()> {
-    apply_rules(graph, target, &[algebra::RULES, epilogue::RULES, attention::RULES, layout::FINAL_RULES])
+    apply_rules(
+        graph,
+        target,
+        &[algebra::RULES, epilogue::RULES, attention::RULES, group_norm::FUSION_RULES, layout::FINAL_RULES],
+    )
 }

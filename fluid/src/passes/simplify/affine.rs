@@ -39,8 +39,8 @@ impl ChannelAffine {
 fn fold_scale(graph: &mut Rewriter, node: &Node) -> Outcome {
     let Scale { scale, bias } = *op_of(node)?;
     let product = GemmLike::behind(graph, node.inputs[0])?;
-    let factors = vec![scale as f32; product.channels];
-    let addends = vec![bias as f32; product.channels];
+    let factors = vec![scale as f32; product.channels()?];
+    let addends = vec![bias as f32; product.channels()?];
     absorb(graph, product, ChannelAffine { factors, addends })
 }
 

@@ -84,6 +84,36 @@ proptest! {
     #![proptest_config(crate::testing::seeded(24))]
 
     #[test]
+    fn group_norm_between_convolutions(groups in prop::option::of(1..4_usize), side in 2..6_usize) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, side, 5]);
+        let x = t.convolve(x, Some(6), 3, 1);
+        let grouped = match groups {
+            Some(parts) => t.apply(Unflatten { axis: 1, parts }, &[x]),
+            None => t.apply(Unsqueeze(vec![2]), &[x]),
+        };
+        let y = t.apply(LayerNorm { axis: 2, epsilon: 1e-5, scale: false, shift: false }, &[grouped]);
+        let y = t.apply(Flatten { first: 1, last: 2 }, &[y]);
+        let y = t.with_constant(Binary::Multiply, y, &[6, 1, 1]);
+        let y = t.with_constant(Binary::Add, y, &[6, 1, 1]);
+        let y = t.apply(Unary::Relu, &[y]);
+        let y = t.convolve(y, Some(2), 3, 1);
+        t.check(y, &["group_norm"], &["layer_norm", "multiply", "add(", "relu("])?;
+    }
+
+    #[test]
+    fn steps_after_a_computed_filter(size in select(&[1_usize, 3]), outputs in 2..6_usize) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, 4, 5]);
+        let filter = t.input(&[outputs, 3, size, size]);
+        let conv = Conv2d { window: window(1, size / 2), groups: 1, layout: LAYOUT, epilogue: Epilogue::default() };
+        let y = t.apply(conv, &[x, filter]);
+        let y = t.apply(Unary::Sigmoid, &[y]);
+        let y = t.apply(Scale { scale: 2.0, bias: 1.0 }, &[y]);
+        t.check(y, &["Nhwc"], &["sigmoid(", "scale("])?;
+    }
+
+    #[test]
     fn joined_levels(scale in select(&[2_usize, 4]), height in 1..3_usize, channels in 13..20_usize, is_first: bool) {
         let t = &mut Traced::default();
         let x = t.input(&[2, 3, height * scale, 2 * scale]);

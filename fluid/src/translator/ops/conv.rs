@@ -229,18 +229,20 @@ fn overlap_add_in_depth(op: &mut SourceOp, conv: &Conv3d, x: ValueId, planes: Va
     Ok(OverlapAdd { sums, full_depth })
 }
 
-/// Samples the displaced patches as `[batch, channels * taps, rows, columns]`, and applies the filter to them as
-/// a 1x1 convolution.
+/// Samples the displaced patches as the channels of an image, and applies the filter to them as a 1x1 convolution.
 fn deformable_conv(op: &mut SourceOp) -> Result<()> {
     let [x, offsets, filter] = op.inputs()?;
     let mask = op.optional_input(3)?;
+    let groups = op.attr_or("groups", 1)?;
     let sampler = DeformedPatches {
         window: window2d(read_windows(op)?),
         size: kernel_size(op, filter, 2)?,
         groups: op.attr_or("deformable_groups", 1)?,
+        filter_groups: groups,
+        layout: Layout::Nchw,
     };
     let patches = op.push(sampler, &[&[x, offsets], mask.as_slice()].concat())?;
-    let pointwise_filter = op.reshape(filter, &[0, -1, 1, 1])?;
-    let groups = op.attr_or("groups", 1)?;
+    let filter_by_tap = op.transpose(filter, &[0, 2, 3, 1])?;
+    let pointwise_filter = op.reshape(filter_by_tap, &[0, -1, 1, 1])?;
     op.emit(plain_conv2d([Window1d::UNIT; 2], groups), &[patches, pointwise_filter])
 }

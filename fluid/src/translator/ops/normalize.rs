@@ -1,11 +1,11 @@
 //! Imports of normalisation layers. In training, a batch norm uses the batch's own statistics.
 
-use phi::ops::{BatchNorm, Binary, LayerNorm, Reduction, Unary};
+use phi::ops::{BatchNorm, Binary, LayerNorm, Reduction, Unary, Unflatten};
 use phi::{Layout, Result, enforce_ge};
 
 use super::window::read_layout;
 use crate::ir::ValueId;
-use crate::translator::geometry::{Margins, extents};
+use crate::translator::geometry::Margins;
 use crate::translator::import::Import;
 use crate::translator::source_op::SourceOp;
 
@@ -177,7 +177,7 @@ fn affine_channel(op: &mut SourceOp) -> Result<()> {
 /// How the channels are divided into groups that share their statistics.
 #[derive(Clone, Copy)]
 enum Groups {
-    Count(i64),
+    Count(usize),
     OnePerChannel,
 }
 
@@ -197,14 +197,10 @@ fn normalize_groups(op: &mut SourceOp, groups: Groups) -> Result<()> {
     let epsilon = op.attr_or("epsilon", 1e-5)?;
     let layout = read_layout(op)?;
     let standardized = op.channels_first(x, layout, |op, x| {
-        let group_count = match groups {
-            Groups::Count(count) => op.integers(&[count])?,
-            Groups::OnePerChannel => op.extent(x, 1)?,
+        let grouped = match groups {
+            Groups::Count(parts) => op.push(Unflatten { axis: 1, parts }, &[x])?,
+            Groups::OnePerChannel => op.unsqueeze(x, &[2])?,
         };
-        let channels = op.extent(x, 1)?;
-        let per_group = op.div(channels, group_count)?;
-        let spatial_size = op.shape_part(x, 2, i64::MAX)?;
-        let grouped = op.reshape_to(x, extents![0, group_count, per_group, spatial_size])?;
         let y = op.push(LayerNorm { axis: 2, epsilon, scale: false, shift: false }, &[grouped])?;
         op.flatten(y, 1, 2)
     })?;

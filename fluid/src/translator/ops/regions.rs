@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use phi::ops::{
     Binary, Compare, Concat, Function, NonZero, Reduction, RegionPool, RegionPooling, Sort, Unary,
 };
-use phi::{DType, Result, enforce};
+use phi::{DType, Layout, Result, enforce};
 
 use super::index::segment_ids;
 use crate::ir::ValueId;
@@ -55,7 +55,7 @@ fn pool_regions(op: &mut SourceOp, pooling: RegionPooling) -> Result<()> {
     let columns = op.attr_or("pooled_width", 1)?;
     let scale = op.attr_or("spatial_scale", 1.0)?;
     let images = image_indices(op, regions, counts)?;
-    op.emit(RegionPool { pooling, bins: [rows, columns], scale }, &[x, regions, images])
+    op.emit(RegionPool { pooling, bins: [rows, columns], scale, layout: Layout::Nchw }, &[x, regions, images])
 }
 
 /// Divides regions among the levels by their size. The results are the regions of each level, each level's

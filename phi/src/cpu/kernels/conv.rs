@@ -40,9 +40,9 @@ impl DenseConv {
         Ok(Packing::for_gemm(context.device.cpu().isa(), height * width * group_inputs, outputs / op.groups))
     }
 
-    fn new(op: &Conv2d, filter: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+    fn new(cpu: &CpuContext, op: &Conv2d, filter: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
         let [_, _, height, width] = dims4(filter.dims());
-        let weights = Weights::pack_filters(packing, filter.data()?, op.groups, height * width)?;
+        let weights = Weights::pack_filters(cpu, packing, filter.data()?, op.groups, height * width)?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
@@ -56,7 +56,7 @@ impl Prepare for DenseConv {
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        Self::new(op, constant_filter(context)?, Self::packing(op, context)?)
+        Self::new(context.device.cpu(), op, constant_filter(context)?, Self::packing(op, context)?)
     }
 }
 
@@ -70,7 +70,7 @@ impl HasInt16 for DenseConv {
         let packing = int16::narrowed(Self::packing(op, context)?)?;
         let filter = constant_filter(context)?;
         int16::require_ordinary(filter.data()?)?;
-        Self::new(op, filter, packing)
+        Self::new(context.device.cpu(), op, filter, packing)
     }
 }
 

@@ -7,24 +7,26 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{Arithmetic, EpilogueArgs, MatrixMut, Packing, Source};
+use ukernel::{EpilogueArgs, MatrixMut, Packing};
 
 use super::division::pieces;
-use super::epilogue::{PreparedEpilogue, with_repeated_bias};
+use super::epilogue::{PreparedEpilogue, apply_in_place, with_repeated_bias};
 use super::geometry::Geometry;
 use super::rows::{RowKernel, RowLaunch, RowRequest};
 use super::strip::Windows;
 use super::weights::{Weights, constant_filter};
 use super::{F32, dims4};
-use crate::cpu::{CpuContext, Isa};
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, WindowAxis};
 use crate::{DType, DenseTensor, Layout, Result};
 
-register!(TransposedConv, "gemm", F32, layout(Layout::Nhwc));
+register!(TransposedConv, "gemm", F32, layout(Layout::Nhwc), rank(1));
 
 /// The elements of the cells that are computed together: few enough to stay in the cache until they are copied.
 const BAND_LEN: usize = 32 << 10;
+/// With this many channels a pixel fills a product's tiles by itself, so that joining a cell's pixels gains little.
+const WIDE_RESULT: usize = 32;
 
 pub(super) struct TransposedConv {
     op: Conv2dTranspose,
@@ -37,11 +39,13 @@ impl Prepare for TransposedConv {
     type Op = Conv2dTranspose;
 
     fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
-        let [_, _, height, width] = dims4(constant_filter(context)?.dims());
+        let [_, outputs, height, width] = dims4(constant_filter(context)?.dims());
         require(op.groups == 1 && op.window.dilation == [1, 1], "it is grouped or dilated")?;
         let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
         let covers_all_pixels = (1..=height).contains(&stride_y) && (1..=width).contains(&stride_x);
         require(covers_all_pixels, "the stride skips pixels")?;
+        let fills_its_cells = height.is_multiple_of(stride_y) && width.is_multiple_of(stride_x);
+        require(fills_its_cells || outputs < WIDE_RESULT, "the dense filter would be padded with zeros")?;
         PreparedEpilogue::supports(op.epilogue)
     }
 
@@ -50,7 +54,7 @@ impl Prepare for TransposedConv {
         let depth = dense.dims()[0];
         let columns = dense.dims()[1];
         let packing = Packing::for_gemm(context.device.cpu().isa(), depth, columns);
-        let weights = Weights::pack(packing, dense.data()?, [columns, 1])?;
+        let weights = Weights::pack(context.device.cpu(), packing, dense.data()?, [columns, 1])?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
@@ -138,20 +142,13 @@ impl RowKernel for TransposedConv {
                 })?;
                 let first_pixel = (band.start - rows.start) * geometry.width;
                 let pixels = first_pixel..first_pixel + band.len() * geometry.width;
-                apply_after_bias(cpu.isa(), &epilogue.block(pixels, 0..geometry.channels), out);
+                // The steps after the bias wait until the pixels are in their places.
+                let after_bias = EpilogueArgs { bias: None, ..epilogue.block(pixels, 0..geometry.channels) };
+                apply_in_place(cpu.isa(), &after_bias, out);
             }
             Ok(())
         })
     }
-}
-
-/// Applies the steps of an epilogue that follow the bias. They wait until the pixels are in their places.
-fn apply_after_bias(isa: Isa, epilogue: &EpilogueArgs, out: &mut [f32]) {
-    if let Some(residual) = epilogue.residual {
-        let sources = [Source::Output, Source::Strided(residual.as_slice(), [0, 1])];
-        ukernel::binary(isa, Arithmetic::Add, sources, out.len(), out);
-    }
-    ukernel::map(isa, epilogue.activation, epilogue.affine, None, out);
 }
 
 /// The grid of cells. The result is what remains of it once the padding is cropped off.

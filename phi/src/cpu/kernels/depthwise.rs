@@ -37,7 +37,7 @@ impl Prepare for Depthwise {
         let [channels, _, height, width] = dims4(filter.dims());
         let taps = height * width;
         let packing = Packing::for_depthwise(context.device.cpu().isa(), taps, channels);
-        let weights = Weights::pack(packing, filter.data()?, [1, taps])?;
+        let weights = Weights::pack(context.device.cpu(), packing, filter.data()?, [1, taps])?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }

@@ -1,6 +1,6 @@
 //! The bias, residual and activation that follow a product, in the form that the micro-kernels apply.
 
-use ukernel::{Activation, EpilogueArgs, Matrix};
+use ukernel::{Activation, Arithmetic, EpilogueArgs, Isa, Matrix, Source};
 
 use super::vector_form;
 use crate::cpu::CpuContext;
@@ -63,6 +63,31 @@ impl PreparedEpilogue {
             args.residual = Some(Matrix::new(residual.data()?, dims[channel_axis]));
         }
         multiply(&args, out.data_mut()?)
+    }
+}
+
+/// Applies an epilogue to whole pixels that are already stored.
+pub(super) fn apply_in_place(isa: Isa, epilogue: &EpilogueArgs, out: &mut [f32]) {
+    let len = out.len();
+    let mut add = |addend, strides, columns| {
+        ukernel::binary(
+            isa,
+            Arithmetic::Add,
+            [Source::Output, Source::Strided(addend, strides)],
+            columns,
+            out,
+        );
+    };
+    match epilogue.bias {
+        Some(bias @ [_]) => add(bias, [0, 0], len),
+        Some(bias) => add(bias, [0, 1], bias.len()),
+        None => {}
+    }
+    if let Some(residual) = epilogue.residual {
+        add(residual.as_slice(), [0, 1], len);
+    }
+    if epilogue.activation != Activation::Identity || epilogue.affine.is_some() {
+        ukernel::map(isa, epilogue.activation, epilogue.affine, None, out);
     }
 }
 

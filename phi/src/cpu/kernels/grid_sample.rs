@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use ukernel::MatrixMut;
+use ukernel::{MatrixMut, Share};
 
+use super::neighbours::neighbours;
 use super::{F32, dims4, units};
 use crate::cpu::MOVE_COST;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
@@ -30,45 +31,18 @@ impl Prepare for Planar {
     }
 }
 
-/// A pixel, by its index along an axis or in a plane, and its share in a sample.
-#[derive(Clone, Copy)]
-struct Tap {
-    index: usize,
-    weight: f32,
-}
-
-impl Tap {
-    /// A pixel that is outside the image, and adds nothing.
-    const OUTSIDE: Self = Self { index: 0, weight: 0.0 };
-
-    /// The pixel's part of a sample. One without weight must not show, even if it is not finite.
-    fn read(self, plane: &[f32]) -> f32 {
-        if self.weight == 0.0 { 0.0 } else { plane[self.index] * self.weight }
-    }
+/// A pixel's part of a sample. One without weight must not show, even if it is not finite.
+fn read(share: &Share, plane: &[f32]) -> f32 {
+    if share.weight == 0.0 { 0.0 } else { plane[share.offset] * share.weight }
 }
 
 impl Planar {
-    /// The two pixels around a coordinate.
-    fn axis_taps(&self, coordinate: f32, extent: usize) -> [Tap; 2] {
-        let position = self.0.position(coordinate.into(), extent);
-        // NaN is not near either.
-        let is_near_image = position > -1.0 && position < extent as f64;
-        if !is_near_image {
-            return [Tap::OUTSIDE; 2];
-        }
-        let tap =
-            |index: usize, weight: f32| if index < extent { Tap { index, weight } } else { Tap::OUTSIDE };
-        let after = (position + 1.0) as usize;
-        let share = (position + 1.0 - after as f64) as f32;
-        [tap(after.wrapping_sub(1), 1.0 - share), tap(after, share)]
-    }
-
     /// The four pixels around a point of the grid.
-    fn taps(&self, [x, y]: [f32; 2], height: usize, width: usize) -> [Tap; 4] {
-        let [above, below] = self.axis_taps(y, height);
-        let [left, right] = self.axis_taps(x, width);
-        let corner = |row: Tap, column: Tap| Tap {
-            index: row.index * width + column.index,
+    fn taps(&self, [x, y]: [f32; 2], height: usize, width: usize) -> [Share; 4] {
+        let [above, below] = neighbours(self.0.position(y.into(), height), height);
+        let [left, right] = neighbours(self.0.position(x.into(), width), width);
+        let corner = |row: Share, column: Share| Share {
+            offset: row.offset * width + column.offset,
             weight: row.weight * column.weight,
         };
         [corner(above, left), corner(above, right), corner(below, left), corner(below, right)]
@@ -103,7 +77,7 @@ impl Launch for Planar {
             for (channel, plane) in units(x, planes, area).chunks_exact(area).enumerate() {
                 let samples = out.block(channel..channel + 1, 0..points.len()).into_slice();
                 for (sample, taps) in samples.iter_mut().zip(&taps) {
-                    *sample = taps.iter().map(|tap| tap.read(plane)).sum();
+                    *sample = taps.iter().map(|tap| read(tap, plane)).sum();
                 }
             }
             Ok(())

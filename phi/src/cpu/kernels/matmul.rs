@@ -10,6 +10,7 @@ use super::epilogue::PreparedEpilogue;
 use super::int16::{self, HasInt16, Int16};
 use super::product::{self, ProductSize};
 use super::weights::Weights;
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::MatMul;
 use crate::shape::Dims;
@@ -38,10 +39,10 @@ impl Linear {
         Ok(Packing::for_gemm(context.device.cpu().isa(), dims[depth_axis], dims[1 - depth_axis]))
     }
 
-    fn new(op: &MatMul, matrix: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+    fn new(cpu: &CpuContext, op: &MatMul, matrix: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
         let row_len = matrix.dims()[1];
         let strides = if op.transpose[1] { [1, row_len] } else { [row_len, 1] };
-        let weights = Weights::pack(packing, matrix.data()?, strides)?;
+        let weights = Weights::pack(cpu, packing, matrix.data()?, strides)?;
         Ok(Self { weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }
@@ -56,7 +57,7 @@ impl Prepare for Linear {
     }
 
     fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
-        Self::new(op, constant_matrix(context)?, Self::packing(op, context)?)
+        Self::new(context.device.cpu(), op, constant_matrix(context)?, Self::packing(op, context)?)
     }
 }
 
@@ -69,7 +70,7 @@ impl HasInt16 for Linear {
     fn prepare_int16(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
         let matrix = constant_matrix(context)?;
         int16::require_ordinary(matrix.data()?)?;
-        Self::new(op, matrix, int16::narrowed(Self::packing(op, context)?)?)
+        Self::new(context.device.cpu(), op, matrix, int16::narrowed(Self::packing(op, context)?)?)
     }
 }
 

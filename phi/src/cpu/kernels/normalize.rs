@@ -6,26 +6,27 @@ use super::{F32, units, unless_overwritten};
 use crate::cpu::MOVE_COST;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{LayerNorm, Softmax};
-use crate::{DenseTensor, DeviceContext, Result};
+use crate::{DenseTensor, DeviceContext, Result, shape};
 
 register!(RowSoftmax, "rows", F32);
 register!(RowNorm, "rows", F32);
 
-/// Softmax along the last axis.
-struct RowSoftmax;
+/// Softmax along the last axis, or its logarithm.
+struct RowSoftmax {
+    is_log: bool,
+}
 
 impl Prepare for RowSoftmax {
     type Op = Softmax;
 
     fn supports(op: &Softmax, context: &PrepareContext) -> Result<(), Decline> {
-        require(!op.log, "it is the logarithm")?;
         let is_last =
             op.axis == -1 || context.inputs[0].rank().is_some_and(|rank| op.axis == rank as i64 - 1);
         require(is_last, "the axis is not the last")
     }
 
-    fn prepare(_: &Softmax, _: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self)
+    fn prepare(op: &Softmax, _: &PrepareContext) -> Result<Self, Decline> {
+        Ok(Self { is_log: op.log })
     }
 }
 
@@ -51,26 +52,21 @@ impl Launch for RowSoftmax {
         let row_len = inputs[0].dims().last().copied().unwrap_or(1);
         cpu.split(outputs[0].data_mut()?, row_len, 4 * MOVE_COST, |rows, out| {
             let source = x.map(|x| units(x, rows, row_len));
-            ukernel::softmax(cpu.isa(), source, row_len, out);
+            let softmax = if self.is_log { ukernel::log_softmax } else { ukernel::softmax };
+            softmax(cpu.isa(), source, row_len, out);
             Ok(())
         })
     }
 }
 
-/// Layer normalisation with a scale and a shift.
-struct RowNorm {
-    epsilon: f32,
-}
+/// Layer normalisation.
+struct RowNorm(LayerNorm);
 
 impl Prepare for RowNorm {
     type Op = LayerNorm;
 
-    fn supports(op: &LayerNorm, _: &PrepareContext) -> Result<(), Decline> {
-        require(op.scale && op.shift, "it lacks a scale or a shift")
-    }
-
     fn prepare(op: &LayerNorm, _: &PrepareContext) -> Result<Self, Decline> {
-        Ok(Self { epsilon: op.epsilon })
+        Ok(Self(op.clone()))
     }
 }
 
@@ -93,12 +89,14 @@ impl Launch for RowNorm {
     ) -> Result<()> {
         let cpu = context.cpu();
         let x = unless_overwritten(inputs[0])?;
-        let scale = inputs[1].data::<f32>()?;
-        let shift = inputs[2].data::<f32>()?;
-        let row_len = scale.len();
+        let op = &self.0;
+        let scale = if op.scale { Some(inputs[1].data::<f32>()?) } else { None };
+        let shift = if op.shift { Some(inputs[1 + usize::from(op.scale)].data::<f32>()?) } else { None };
+        let dims = inputs[0].dims();
+        let row_len = dims[shape::axis(op.axis, dims.len())?..].iter().product();
         cpu.split(outputs[0].data_mut()?, row_len, 2 * MOVE_COST, |rows, out| {
             let source = x.map(|x| units(x, rows, row_len));
-            ukernel::layer_norm(cpu.isa(), source, [scale, shift], self.epsilon, out);
+            ukernel::layer_norm(cpu.isa(), source, row_len, [scale, shift], op.epsilon, out);
             Ok(())
         })
     }

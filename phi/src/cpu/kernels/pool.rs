@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ukernel::{Fold, Isa, Matrix};
 
-use super::reduce::{SumRows, divide};
+use super::reduce::{Folds, divide};
 use super::{F32, dims4, reference_launch, units};
 use crate::cpu::MOVE_COST;
 use crate::cpu::split::{Segment, segments};
@@ -36,7 +36,7 @@ impl Kernel for Pool {
         if op.region == PoolRegion::Adaptive([1, 1]) && op.pooling != Pooling::Max {
             let pixels = height * width;
             let divisor = if op.pooling == Pooling::Sum { 1.0 } else { pixels as f32 };
-            return Ok(Arc::new(SumRows { rows: pixels, columns: channels, divisor }));
+            return Ok(Arc::new(Folds::sum_rows(pixels, channels, divisor)));
         }
         let [down, across] = op.regions(image)?;
         Ok(Arc::new(PoolRegions { op, down, across, row_len: width * channels, channels }))

@@ -20,11 +20,11 @@ const BIAS: usize = 2;
 const INITIAL_HIDDEN: usize = 3;
 const INITIAL_CELL: usize = 4;
 /// The number of steps in each sequence. It is optional.
-const LENGTHS: usize = 5;
+pub(super) const LENGTHS: usize = 5;
 
 register!(Steps, "gemm", F32, operand_dtypes(&[(LENGTHS, DType::ALL)]));
 
-/// A layer with constant weights.
+/// A layer with packed weights.
 struct Steps {
     op: Recurrence,
     weights: Weights,
@@ -33,7 +33,7 @@ struct Steps {
 }
 
 fn constant_weights<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, Decline> {
-    Ok(context.constant(WEIGHTS).ok_or("the weights are computed at run time")?)
+    Ok(context.constant(WEIGHTS).ok_or("the weights are empty, or not yet computed")?)
 }
 
 fn candidate_activation(cell: Cell) -> Result<Activation, Decline> {
@@ -57,7 +57,7 @@ impl Prepare for Steps {
         let gates = matrix.dims()[0];
         let width = matrix.dims()[1];
         let packing = Packing::for_gemm(context.device.cpu().isa(), width, gates);
-        let weights = Weights::pack(packing, matrix.data()?, [1, width])?;
+        let weights = Weights::pack(context.device.cpu(), packing, matrix.data()?, [1, width])?;
         Ok(Self { op: op.clone(), weights, activation: candidate_activation(op.cell)? })
     }
 }

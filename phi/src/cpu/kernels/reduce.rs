@@ -1,108 +1,156 @@
-//! Sums and means over neighbouring axes. Each is a sum of the rows of some matrices.
+//! Reductions over any axes.
+//!
+//! Neighbouring axes are reduced together, by folding the rows of some matrices. Axes that lie apart take one such
+//! step after another.
 
 use std::sync::Arc;
 
-use ukernel::{Fold, Isa, Matrix};
+use ukernel::{Fold, Matrix};
 
 use super::{F32, reference_launch, units};
-use crate::cpu::MOVE_COST;
-use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
+use crate::cpu::{CpuContext, MOVE_COST};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Reduce, Reduction};
 use crate::{DenseTensor, DeviceContext, Result};
 
-register!(Sum, "vector", F32);
+register!(Reducer, "vector", F32);
 
-/// The elements that go into one row of partial sums. It is fixed, so that the order does not depend on the threads.
+/// The elements that go into one row of partial totals. It is fixed, so that the order does not depend on the threads.
 const PART_LEN: usize = 16 << 10;
+/// The fewest rows that go into one row of partial totals, however long they are.
+const MIN_PART_ROWS: usize = 32;
 
-struct Sum(Reduce);
+struct Reducer(Reduce);
 
-impl Prepare for Sum {
+impl Prepare for Reducer {
     type Op = Reduce;
-
-    fn supports(op: &Reduce, context: &PrepareContext) -> Result<(), Decline> {
-        require(matches!(op.reduction, Reduction::Sum | Reduction::Mean), "it is not a sum or a mean")?;
-        let is_reduced = op.reduced(context.inputs[0].rank().ok_or("the rank is not known")?)?;
-        let reduced_runs = is_reduced.chunk_by(bool::eq).filter(|run| run[0]).count();
-        require(reduced_runs == 1, "the reduced axes are not neighbours")
-    }
 
     fn prepare(op: &Reduce, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
     }
 }
 
-impl Kernel for Sum {
+impl Kernel for Reducer {
     fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
+        let op = &self.0;
         let x = context.inputs[0];
         if x.numel() == 0 {
-            return reference_launch(self.0.clone(), context);
+            return reference_launch(op.clone(), context);
         }
-        let is_reduced = self.0.reduced(x.dims().len())?;
-        let kept_last = is_reduced.iter().rev().take_while(|&&is_reduced| !is_reduced).count();
-        let columns = x.dims().iter().rev().take(kept_last).product();
-        let rows = x.numel() / context.outputs[0].numel();
-        let divisor = if self.0.reduction == Reduction::Mean { rows as f32 } else { 1.0 };
-        Ok(Arc::new(SumRows { rows, columns, divisor }))
+        let fold = match op.reduction {
+            Reduction::Sum | Reduction::Mean => Fold::Sum,
+            Reduction::Product => Fold::Product,
+            Reduction::Max => Fold::MaxOrNan,
+            Reduction::Min => Fold::MinOrNan,
+        };
+        let count = x.numel() / context.outputs[0].numel();
+        let divisor = if op.reduction == Reduction::Mean { count as f32 } else { 1.0 };
+        Ok(Arc::new(Folds { fold, steps: plan_steps(x.dims(), &op.reduced(x.dims().len())?), divisor }))
     }
 }
 
-/// Sums the rows of each matrix of `[rows, columns]` in the operand, and divides.
-pub(super) struct SumRows {
-    pub rows: usize,
-    pub columns: usize,
-    pub divisor: f32,
+/// A step that folds the rows of each matrix of `[rows, columns]` in its operand.
+#[derive(Clone, Copy)]
+struct Step {
+    rows: usize,
+    columns: usize,
 }
 
-impl Launch for SumRows {
+/// A step for each run of reduced axes, from the innermost on. There is at least one.
+fn plan_steps(dims: &[usize], is_reduced: &[bool]) -> Vec<Step> {
+    let mut steps = Vec::<Step>::new();
+    let mut columns = 1;
+    for (&extent, &is_reduced) in dims.iter().zip(is_reduced).rev() {
+        match steps.last_mut() {
+            _ if !is_reduced || extent == 1 => columns *= extent,
+            Some(step) if step.columns == columns => step.rows *= extent,
+            _ => steps.push(Step { rows: extent, columns }),
+        }
+    }
+    if steps.is_empty() {
+        steps.push(Step { rows: 1, columns });
+    }
+    steps
+}
+
+/// A reduction of an operand of one size.
+pub(super) struct Folds {
+    fold: Fold,
+    steps: Vec<Step>,
+    /// What the totals are divided by.
+    divisor: f32,
+}
+
+impl Folds {
+    /// Sums the rows of each matrix of `[rows, columns]` in the operand, and divides.
+    pub fn sum_rows(rows: usize, columns: usize, divisor: f32) -> Self {
+        Self { fold: Fold::Sum, steps: vec![Step { rows, columns }], divisor }
+    }
+
+    /// Takes `x` through `step`, and then through the later ones.
+    fn take(&self, cpu: &CpuContext, x: &[f32], step: Step, later: &[Step], out: &mut [f32]) -> Result<()> {
+        // A tall matrix is cut into parts of some rows. Those are folded first, and then their totals are.
+        let part_rows = PART_LEN.div_ceil(step.columns).max(MIN_PART_ROWS);
+        let parts = step.rows.div_ceil(part_rows);
+        if parts == 1 && later.is_empty() {
+            return self.fold_parts(cpu, x, step, part_rows, self.divisor, out);
+        }
+        cpu.with_scratch(x.len() / step.rows * parts, |totals| {
+            self.fold_parts(cpu, x, step, part_rows, 1.0, totals)?;
+            if parts > 1 {
+                self.take(cpu, totals, Step { rows: parts, ..step }, later, out)
+            } else {
+                self.take(cpu, totals, later[0], &later[1..], out)
+            }
+        })
+    }
+
+    /// Fills `totals`, which has a row for each part of each matrix, and divides it.
+    fn fold_parts(
+        &self,
+        cpu: &CpuContext,
+        x: &[f32],
+        Step { rows, columns }: Step,
+        part_rows: usize,
+        divisor: f32,
+        totals: &mut [f32],
+    ) -> Result<()> {
+        let isa = cpu.isa();
+        let parts = rows.div_ceil(part_rows);
+        let work = rows.min(part_rows) * MOVE_COST / 2;
+        if columns == 1 && parts == 1 {
+            return cpu.split(totals, 1, work, |own, totals| {
+                ukernel::fold_each_row(isa, self.fold, Matrix::new(units(x, own, rows), rows), totals);
+                divide(totals, divisor);
+                Ok(())
+            });
+        }
+        cpu.split_planes(totals, [columns, 1], work, |part, own_columns, totals| {
+            let first_row = part % parts * part_rows;
+            let own_rows = first_row..rows.min(first_row + part_rows);
+            let elements = units(&x[part / parts * rows * columns..], own_rows.clone(), columns);
+            if columns == 1 {
+                ukernel::fold_each_row(isa, self.fold, Matrix::new(elements, elements.len()), totals);
+            } else {
+                let block =
+                    Matrix::strided(&elements[own_columns.start..], own_rows.len(), totals.len(), columns);
+                totals.fill(self.fold.neutral());
+                ukernel::fold_rows(isa, self.fold, block, totals);
+            }
+            divide(totals, divisor);
+            Ok(())
+        })
+    }
+}
+
+impl Launch for Folds {
     fn run(
         &self,
         context: &DeviceContext,
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        let Self { rows, columns, divisor } = *self;
-        let cpu = context.cpu();
-        let x = inputs[0].data::<f32>()?;
-        let out = outputs[0].data_mut::<f32>()?;
-        // Each matrix is cut into parts of some rows. Those are summed first, and then their sums are.
-        let part_rows = PART_LEN.div_ceil(columns);
-        let parts = rows.div_ceil(part_rows);
-        cpu.with_scratch::<f32>(out.len() * parts, |partial_sums| {
-            cpu.split(partial_sums, columns, rows.min(part_rows) * MOVE_COST / 2, |own, partial_sums| {
-                for (part, sums) in own.zip(partial_sums.chunks_exact_mut(columns)) {
-                    let matrix = &x[part / parts * rows * columns..];
-                    let first_row = part % parts * part_rows;
-                    sum_into(
-                        cpu.isa(),
-                        units(matrix, first_row..rows.min(first_row + part_rows), columns),
-                        sums,
-                    );
-                }
-                Ok(())
-            })?;
-            cpu.split(out, columns, parts * MOVE_COST / 2, |matrices, out| {
-                for (matrix, sums) in matrices.zip(out.chunks_exact_mut(columns)) {
-                    sum_into(cpu.isa(), units(partial_sums, matrix..matrix + 1, parts * columns), sums);
-                }
-                divide(out, divisor);
-                Ok(())
-            })
-        })
-    }
-}
-
-/// Sets `sums` to the sum of the rows in `matrix`, which are as long as `sums`.
-fn sum_into(isa: Isa, matrix: &[f32], sums: &mut [f32]) {
-    if let [sum] = sums {
-        // A single column would use one lane, so it is summed as a wide matrix and a remainder.
-        let mut lanes = [0.0; 32];
-        let (body, rest) = matrix.split_at(matrix.len() - matrix.len() % lanes.len());
-        sum_into(isa, body, &mut lanes);
-        *sum = lanes.iter().chain(rest).sum();
-    } else {
-        sums.fill(0.0);
-        ukernel::fold_rows(isa, Fold::Sum, Matrix::new(matrix, sums.len()), sums);
+        self.take(context.cpu(), inputs[0].data()?, self.steps[0], &self.steps[1..], outputs[0].data_mut()?)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, Specialise
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
 use crate::{Layout, Result};
 
-register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(1));
+register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(2));
 
 pub(super) struct Tiling {
     op: Conv2dTranspose,
@@ -50,7 +50,7 @@ impl Prepare for Tiling {
         let matrices = evaluate(&Transpose(vec![2, 0, 3, 1]), &[filter])?;
         let matrices = matrices.data::<f32>()?;
         let packing = Packing::for_gemm(context.device.cpu().isa(), inputs, columns);
-        let weights = Weights::from_panels(packing, height, |panel, out| {
+        let weights = Weights::from_panels(context.device.cpu(), packing, height, |panel, out| {
             let start = panel.matrix * inputs * columns + panel.first_column;
             panel.packing.pack(&matrices[start..], [columns, 1], out);
         })?;

@@ -22,7 +22,7 @@ use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
 use crate::sync::OnceBox;
-use crate::{DType, DenseTensor, DeviceContext, Layout, Result};
+use crate::{DenseTensor, DeviceContext, Layout, Result};
 
 register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(2));
 
@@ -33,6 +33,8 @@ const MAX_WEIGHTS: usize = 3 << 19;
 /// From this many weights on, the products wait for memory unless an image has at least [`MIN_TILES`] tiles.
 const LARGE_WEIGHTS: usize = 160 << 10;
 const MIN_TILES: usize = 16;
+/// With fewer pixels, a call saves less than it would spend on transforming a filter that it has computed.
+const MIN_PIXELS_FOR_ONE_CALL: usize = 512;
 /// The elements of points and sums in a run of tiles: a part of the second-level cache.
 const RUN_LEN: usize = 72 << 10;
 /// Unused elements after each tile's points or sums, which keep the tiles out of each other's cache sets.
@@ -92,6 +94,10 @@ impl Prepare for Winograd {
         require(is_plain && has_whole_sub_filters, "it is not made of dense 3x3 blocks with stride 1")?;
         let is_faster = inputs.min(outputs) >= MIN_CHANNELS && filter.numel() <= MAX_WEIGHTS;
         require(is_faster, "it would not be faster")?;
+        if context.device.cpu().is_for_one_call() {
+            let pixels = context.inputs[0].dims().map_or(0, |image| image[0] * image[1] * image[2]);
+            require(pixels >= MIN_PIXELS_FOR_ONE_CALL, "one call would not repay the filter's transform")?;
+        }
         DenseConv::supports(op, context)
     }
 
@@ -101,7 +107,7 @@ impl Prepare for Winograd {
         let sub_filters = SubFilters { down: height / 3, across: width / 3 };
         let direct = DenseConv::prepare(op, context)?;
         let filter = if constant.numel() < LARGE_WEIGHTS {
-            Filter::Small(Arc::new(transform_filter(direct.weights(), sub_filters)?))
+            Filter::Small(Arc::new(transform_filter(context.device.cpu(), direct.weights(), sub_filters)?))
         } else {
             Filter::Large { direct: Arc::new(direct), transformed: OnceBox::new() }
         };
@@ -114,28 +120,33 @@ impl Prepare for Winograd {
 /// A direct panel holds one `[inputs, panel width]` slice for each tap, in row-major order of the taps. A transformed
 /// panel is one such slice: a weighted sum of a sub-filter's nine. The sum is taken down the filter's columns first,
 /// and that result serves all six points in a row of the 6x6 grid.
-fn transform_filter(direct: &Weights, sub_filters: SubFilters) -> Result<Weights> {
+fn transform_filter(cpu: &CpuContext, direct: &Weights, sub_filters: SubFilters) -> Result<Weights> {
     let direct_depth = direct.packing.depth();
     let inputs = direct_depth / (9 * sub_filters.count());
     let filter_width = 3 * sub_filters.across;
     let taps = direct.elements()?;
-    let mut buffer = DenseTensor::zeros(DType::F32, &[3, inputs, direct.packing.panel_width()])?;
-    let buffer = buffer.data_mut()?;
+    let packing = direct.packing.with_depth(inputs);
 
-    Weights::from_panels(direct.packing.with_depth(inputs), sub_filters.count() * POINTS, |panel, out| {
-        let sub_filter = panel.matrix / POINTS;
-        let point = panel.matrix % POINTS;
-        let point_y = point / FILTER_TRANSFORM.len();
-        let point_x = point % FILTER_TRANSFORM.len();
-        let tap_len = out.len();
-        let column_sums = &mut buffer[..3 * tap_len];
-        if point_x == 0 {
-            let first_tap = sub_filters.top(sub_filter) * filter_width + sub_filters.left(sub_filter);
-            let start = panel.first_column * direct_depth + first_tap * tap_len;
-            weighted_sum(&taps[start..], filter_width * tap_len, FILTER_TRANSFORM[point_y], column_sums);
-        }
-        weighted_sum(column_sums, tap_len, FILTER_TRANSFORM[point_x], out);
-    })
+    Weights::from_buffered_panels(
+        cpu,
+        packing,
+        sub_filters.count() * POINTS,
+        3 * inputs,
+        |panel, buffer, out| {
+            let sub_filter = panel.matrix / POINTS;
+            let point = panel.matrix % POINTS;
+            let point_y = point / FILTER_TRANSFORM.len();
+            let point_x = point % FILTER_TRANSFORM.len();
+            let tap_len = out.len();
+            let column_sums = &mut buffer[..3 * tap_len];
+            if point_x == 0 {
+                let first_tap = sub_filters.top(sub_filter) * filter_width + sub_filters.left(sub_filter);
+                let start = panel.first_column * direct_depth + first_tap * tap_len;
+                weighted_sum(&taps[start..], filter_width * tap_len, FILTER_TRANSFORM[point_y], column_sums);
+            }
+            weighted_sum(column_sums, tap_len, FILTER_TRANSFORM[point_x], out);
+        },
+    )
 }
 
 /// Fills `out` with the weighted sum of three slices of `terms` that start `stride` elements apart.
@@ -161,7 +172,8 @@ impl Kernel for Winograd {
                 Some(weights) => weights.clone(),
                 None => {
                     // Callers that race here make the same weights, and none waits for another's transform.
-                    let weights = Arc::new(transform_filter(direct.weights(), self.sub_filters)?);
+                    let weights =
+                        Arc::new(transform_filter(context.device.cpu(), direct.weights(), self.sub_filters)?);
                     transformed.get_or_init(|| weights).clone()
                 }
             },

@@ -112,12 +112,6 @@ struct Prediction<'a> {
 }
 
 impl Prediction<'_> {
-    // The positions of an anchor's channels. The centre and the size each have one for x and one for y.
-    const CENTRE: usize = 0;
-    const SIZE: usize = 2;
-    const CONFIDENCE: usize = 4;
-    const CLASSES: usize = 5;
-
     /// The value in one of the anchor's own channels.
     fn own(&self, channel: usize) -> f64 {
         self.values[(self.first_channel + channel) * self.cells]
@@ -134,8 +128,20 @@ fn sigmoid(x: f64) -> f64 {
 }
 
 impl YoloBox {
+    // The positions of an anchor's channels. The centre and the size each have one for x and one for y.
+    pub(crate) const CENTRE: usize = 0;
+    pub(crate) const SIZE: usize = 2;
+    pub(crate) const CONFIDENCE: usize = 4;
+    pub(crate) const CLASSES: usize = 5;
+
+    /// The first of an anchor's own channels.
+    pub(crate) fn first_channel(&self, anchor: usize) -> usize {
+        let overlap_channels = if self.overlap_share.is_some() { self.anchors.len() } else { 0 };
+        overlap_channels + anchor * (Self::CLASSES + self.classes)
+    }
+
     fn confidence(&self, prediction: &Prediction) -> f64 {
-        let confidence = sigmoid(prediction.own(Prediction::CONFIDENCE));
+        let confidence = sigmoid(prediction.own(Self::CONFIDENCE));
         match self.overlap_share {
             Some(share) => confidence.powf(1.0 - share) * sigmoid(prediction.overlap()).powf(share),
             None => confidence,
@@ -153,9 +159,9 @@ impl YoloBox {
         side: f64,
     ) -> [f64; 2] {
         let per_cell = side / cells as f64;
-        let shift = (sigmoid(prediction.own(Prediction::CENTRE + axis)) - 0.5) * self.stretch;
+        let shift = (sigmoid(prediction.own(Self::CENTRE + axis)) - 0.5) * self.stretch;
         let centre = (position as f64 + shift + 0.5) * per_cell;
-        let growth = prediction.own(Prediction::SIZE + axis).exp();
+        let growth = prediction.own(Self::SIZE + axis).exp();
         let half = growth * self.anchors[prediction.anchor][axis] * per_cell / self.downsampling / 2.0;
         let low = centre - half;
         let high = centre + half;
@@ -178,7 +184,7 @@ impl Op for YoloBox {
         let sizes = inputs[1].with_rank(2, "the tensor of image sizes")?;
         let anchors = Some(self.anchors.len());
         let per_anchor =
-            self.classes.saturating_add(Prediction::CLASSES + usize::from(self.overlap_share.is_some()));
+            self.classes.saturating_add(Self::CLASSES + usize::from(self.overlap_share.is_some()));
         let channels = product(&[anchors, Some(per_anchor)])?;
         unify(x[1], channels, "the channels do not fit the anchors and classes")?;
         unify(sizes[1], Some(2), "an image's size has the wrong number of elements")?;
@@ -193,7 +199,6 @@ impl Op for YoloBox {
         let [_, channels, rows, columns] = Layout::Nchw.to_nchw(inputs[0].dims());
         let cells = rows * columns;
         let anchors = self.anchors.len();
-        let overlap_channels = if self.overlap_share.is_some() { anchors } else { 0 };
 
         let mut boxes = Buffer::<f64>::zeros(outputs[0].numel())?;
         let mut scores = Buffer::<f64>::zeros(outputs[1].numel())?;
@@ -206,7 +211,7 @@ impl Op for YoloBox {
                 values: &x[image * channels * cells + cell..],
                 cells,
                 anchor,
-                first_channel: overlap_channels + anchor * (Prediction::CLASSES + self.classes),
+                first_channel: self.first_channel(anchor),
             };
             let confidence = self.confidence(&prediction);
             if confidence < self.threshold {
@@ -217,7 +222,7 @@ impl Op for YoloBox {
             corners.copy_from_slice(&[left, top, right, bottom]);
             for class in 0..self.classes {
                 scores[index * self.classes + class] =
-                    confidence * sigmoid(prediction.own(Prediction::CLASSES + class));
+                    confidence * sigmoid(prediction.own(Self::CLASSES + class));
             }
         }
         store(&mut outputs[0], &boxes)?;

@@ -12,4 +12,5 @@ pub use coding::{BoxCoder, YoloBox};
 pub use priors::{PriorShape, Priors};
 pub use proposals::Proposals;
 pub use regions::{RegionPool, RegionPooling};
+pub(crate) use suppress::{Detection, ImageBoxes};
 pub use suppress::{MulticlassNms, Nms, Suppression};

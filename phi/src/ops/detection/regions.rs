@@ -1,12 +1,14 @@
 //! Pooling regions of a feature map to one size.
 
+use std::sync::Arc;
+
 use super::boxes::{Corners, as_boxes, box_counts, shape};
 use crate::ops::buffer::Buffer;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::nn::bilinear::{Taps, neighbours, weighted_sum};
 use crate::ops::rules::{floats, one};
 use crate::ops::wide::{Ints, Reals, store};
-use crate::ops::{Op, PerResult, Shapes};
+use crate::ops::{Op, PerResult, Shapes, Transpose, evaluate};
 use crate::scope::checkpoint;
 use crate::shape::unify;
 use crate::{DType, DenseTensor, Fact, Layout, Result};
@@ -32,7 +34,7 @@ pub enum RegionPooling {
 
 /// Divides each region into bins, and pools them.
 ///
-/// Operands: the feature maps, the regions, and the image of each. It gives `[regions, channels, rows, columns]`.
+/// Operands: the feature maps, the regions, and the image of each. It gives an image for each region.
 #[derive(Clone, Debug)]
 pub struct RegionPool {
     /// What is taken from each bin.
@@ -41,9 +43,11 @@ pub struct RegionPool {
     pub bins: [usize; 2],
     /// The factor that takes the coordinates of regions to those of the feature map.
     pub scale: f32,
+    /// The layout of the feature maps and of the result.
+    pub layout: Layout,
 }
 
-compare_attributes!(RegionPool: Self { pooling, bins, scale as bits });
+compare_attributes!(RegionPool: Self { pooling, bins, scale as bits, layout });
 
 /// The points at which one bin reads a feature map. Its buffers are used again for each bin.
 struct BinSamples {
@@ -54,10 +58,20 @@ struct BinSamples {
 }
 
 impl RegionPool {
+    /// Checks the index of a region's image.
+    pub(crate) fn checked_image(image: i64, batch: usize) -> Result<usize> {
+        enforce!(
+            (0..batch as i64).contains(&image),
+            OutOfRange,
+            "a region belongs to image {image} of {batch}"
+        );
+        Ok(image as usize)
+    }
+
     /// Appends the positions that a bin reads along the vertical axis, which is 0, or the horizontal one.
     ///
     /// The edges are computed in `f32`, so as to round where Paddle does.
-    fn positions(
+    pub(crate) fn positions(
         &self,
         region: Corners,
         axis: usize,
@@ -164,7 +178,7 @@ impl Op for RegionPool {
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {
-        let mut channels = inputs[0].with_rank(4, "the feature map")?[1];
+        let [_, mut channels, _, _] = self.layout.to_nchw(&inputs[0].with_rank(4, "the feature map")?);
         let bins = self.bins[0].saturating_mul(self.bins[1]);
         let images = inputs[2].with_rank(1, "the list of images")?[0];
         let regions = unify(images, box_counts(inputs[1], 2)?[0], "the images do not fit the regions")?;
@@ -173,10 +187,15 @@ impl Op for RegionPool {
             enforce!(divides, InvalidArgument, "the channels do not divide between {bins} bins");
             channels = channels.map(|channels| channels / bins);
         }
-        one(shape([regions, channels, Some(self.bins[0]), Some(self.bins[1])]))
+        one(shape(self.layout.arrange([regions, channels, Some(self.bins[0]), Some(self.bins[1])])))
     }
 
     fn reference(&self, inputs: &[&DenseTensor], outputs: &mut [DenseTensor]) -> Result<()> {
+        if self.layout == Layout::Nhwc {
+            let planes = evaluate(&Transpose(vec![0, 3, 1, 2]), &inputs[..1])?;
+            let pooled = evaluate(&Self { layout: Layout::Nchw, ..*self }, &[&planes, inputs[1], inputs[2]])?;
+            return Transpose(vec![0, 2, 3, 1]).reference(&[&pooled], outputs);
+        }
         let maps = Reals::of(inputs[0])?;
         let regions = Reals::of(inputs[1])?;
         let images = Ints::of(inputs[2])?;
@@ -189,21 +208,26 @@ impl Op for RegionPool {
         let mut samples = BinSamples { positions: [Buffer::new(), Buffer::new()], taps: Buffer::new() };
         for (index, &region) in as_boxes(&regions).iter().enumerate() {
             checkpoint()?;
-            let image = images[index];
-            enforce!(
-                (0..batch as i64).contains(&image),
-                OutOfRange,
-                "a region belongs to image {image} of {batch}"
-            );
+            let image = Self::checked_image(images[index], batch)?;
             for bin in 0..bins {
                 self.sample(region, bin, [height, width], &mut samples)?;
                 for channel in 0..channels {
                     let source = if is_position_sensitive { channel * bins + bin } else { channel };
-                    let plane = &maps[(image as usize * map_channels + source) * height * width..];
+                    let plane = &maps[(image * map_channels + source) * height * width..];
                     pooled[(index * channels + channel) * bins + bin] = self.pool(&samples, plane);
                 }
             }
         }
         store(&mut outputs[0], &pooled)
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        Some(self.layout)
+    }
+
+    fn to_channels_last(&self) -> Option<Arc<dyn Op>> {
+        // The other poolings have no kernel that would gain by it.
+        let RegionPooling::Align { .. } = self.pooling else { return None };
+        Some(Arc::new(Self { layout: Layout::Nhwc, ..*self }))
     }
 }

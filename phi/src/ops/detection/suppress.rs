@@ -101,39 +101,36 @@ compare_attributes!(MulticlassNms: Self { suppression, score_threshold as bits, 
 
 /// A box that was kept for a class.
 #[derive(Clone, Copy)]
-struct Detection {
-    class: usize,
-    score: f64,
+pub(crate) struct Detection {
+    pub class: usize,
+    pub score: f64,
     /// The position of the box among those of all images.
-    index: usize,
+    pub index: usize,
 }
 
-/// The operands of a [`MulticlassNms`] for one image.
-struct Image<'a> {
-    /// The boxes of all images.
-    boxes: &'a [Corners],
-    /// The scores of all images.
-    scores: &'a [f64],
-    classes: usize,
+/// Where one image's boxes and scores are in the operands of a [`MulticlassNms`].
+pub(crate) struct ImageBoxes {
+    pub classes: usize,
     /// Whether all classes share their boxes, as in the first form of the operands.
     shares_boxes: bool,
     /// The image's own rows. A row is one box if the classes share it, or else one box for each class.
-    rows: Range<usize>,
+    pub rows: Range<usize>,
 }
 
-impl Image<'_> {
+impl ImageBoxes {
     /// The indices of the image's boxes for a class.
-    fn boxes_of(&self, class: usize) -> impl Iterator<Item = usize> {
+    pub fn boxes_of(&self, class: usize) -> impl Iterator<Item = usize> {
         self.rows.clone().map(move |row| if self.shares_boxes { row } else { row * self.classes + class })
     }
 
-    /// The score of one of those boxes.
-    fn score(&self, class: usize, index: usize) -> f64 {
+    /// Where the score of one of those boxes is.
+    #[inline]
+    pub fn score_offset(&self, class: usize, index: usize) -> usize {
         if !self.shares_boxes {
-            return self.scores[index];
+            return index;
         }
         let first_of_image = self.rows.start * self.classes;
-        self.scores[first_of_image + class * self.rows.len() + (index - self.rows.start)]
+        first_of_image + class * self.rows.len() + (index - self.rows.start)
     }
 }
 
@@ -153,17 +150,55 @@ impl MulticlassNms {
         Ok(counts)
     }
 
-    /// Appends the detections of one image to `found`.
-    fn detect(&self, image: &Image, found: &mut Buffer<Detection>) -> Result<()> {
-        if image.rows.is_empty() {
-            return Ok(());
-        }
-        let mut kept = Buffer::new();
-        for class in 0..image.classes {
-            if class as i64 != self.background {
-                self.detect_class(image, class, &mut kept)?;
+    /// Fills the results. `suppress` appends an image's survivors, class by class, and `corners` gives any box.
+    pub(crate) fn detect_with(
+        &self,
+        inputs: &[&DenseTensor],
+        outputs: &mut [DenseTensor],
+        corners: impl Fn(usize) -> [f64; 4],
+        suppress: impl Fn(&ImageBoxes, &mut Buffer<Detection>) -> Result<()>,
+    ) -> Result<()> {
+        let classes = inputs[1].dims()[1];
+        let shares_boxes = inputs[1].dims().len() == 3;
+
+        let mut found = Buffer::new();
+        let mut lod = Buffer::filled(1, 0)?;
+        let mut first_row = 0;
+        for &count in Self::rows_per_image(inputs)?.iter() {
+            let rows = first_row..first_row + count;
+            if count > 0 {
+                let image = ImageBoxes { classes, shares_boxes, rows };
+                let mut kept = Buffer::new();
+                suppress(&image, &mut kept)?;
+                self.choose_best(&image, &kept, &mut found)?;
             }
+            lod.push(found.len())?;
+            first_row += count;
         }
+
+        let dtype = inputs[0].dtype();
+        let indices = found.iter().map(|detection| detection.index);
+        outputs[1] = index_tensor(DType::I32, &[found.len(), 1], indices)?;
+        outputs[2] =
+            index_tensor(DType::I32, &[lod.len() - 1], lod.windows(2).map(|pair| pair[1] - pair[0]))?;
+        outputs[0] = if found.is_empty() && self.marks_nothing {
+            real_tensor(dtype, &[1, 1], [-1.0])?.with_lod(vec![vec![0, 1]])?
+        } else {
+            let row =
+                |&Detection { class, score, index }| [class as f64, score].into_iter().chain(corners(index));
+            real_tensor(dtype, &[found.len(), 6], found.iter().flat_map(row))?
+                .with_lod(vec![lod.into_vec()])?
+        };
+        Ok(())
+    }
+
+    /// Appends the best of an image's survivors to `found`.
+    fn choose_best(
+        &self,
+        image: &ImageBoxes,
+        kept: &[Detection],
+        found: &mut Buffer<Detection>,
+    ) -> Result<()> {
         let score = |position: usize| kept[position].score;
         let mut best = ranked(0..kept.len(), score, self.per_image)?;
         if let Suppression::Greedy { .. } = self.suppression {
@@ -181,18 +216,25 @@ impl MulticlassNms {
     }
 
     /// Appends the boxes of one class that survive suppression to `kept`.
-    fn detect_class(&self, image: &Image, class: usize, kept: &mut Buffer<Detection>) -> Result<()> {
-        let score = |index: usize| image.score(class, index);
+    fn detect_class(
+        &self,
+        boxes: &[Corners],
+        scores: &[f64],
+        image: &ImageBoxes,
+        class: usize,
+        kept: &mut Buffer<Detection>,
+    ) -> Result<()> {
+        let score = |index: usize| scores[image.score_offset(class, index)];
         let likely = image.boxes_of(class).filter(|&index| score(index) > self.score_threshold);
         let candidates = ranked(likely, score, self.per_class)?;
         match self.suppression {
             Suppression::Greedy { threshold, eta } => {
                 let greedy = Greedy { threshold, eta, offset: self.offset, limit: None };
-                let survivors = greedy.select(candidates.iter().copied(), |index| image.boxes[index])?;
+                let survivors = greedy.select(candidates.iter().copied(), |index| boxes[index])?;
                 kept.extend(survivors.iter().map(|&index| Detection { class, score: score(index), index }))
             }
             Suppression::Matrix { threshold, sigma } => {
-                let decays = self.decays(&candidates, image.boxes, sigma)?;
+                let decays = self.decays(&candidates, boxes, sigma)?;
                 let decayed = candidates.iter().zip(decays.iter()).map(|(&index, decay)| Detection {
                     class,
                     score: score(index) * decay,
@@ -254,33 +296,15 @@ impl Op for MulticlassNms {
         let boxes = Reals::of(inputs[0])?;
         let boxes = as_boxes(&boxes);
         let scores = Reals::of(inputs[1])?;
-        let classes = inputs[1].dims()[1];
-        let shares_boxes = inputs[1].dims().len() == 3;
-
-        let mut found = Buffer::new();
-        let mut lod = Buffer::filled(1, 0)?;
-        let mut first_row = 0;
-        for &count in Self::rows_per_image(inputs)?.iter() {
-            let rows = first_row..first_row + count;
-            self.detect(&Image { boxes, scores: &scores, classes, shares_boxes, rows }, &mut found)?;
-            lod.push(found.len())?;
-            first_row += count;
-        }
-
-        let dtype = inputs[0].dtype();
-        let indices = found.iter().map(|detection| detection.index);
-        outputs[1] = index_tensor(DType::I32, &[found.len(), 1], indices)?;
-        outputs[2] =
-            index_tensor(DType::I32, &[lod.len() - 1], lod.windows(2).map(|pair| pair[1] - pair[0]))?;
-        outputs[0] = if found.is_empty() && self.marks_nothing {
-            real_tensor(dtype, &[1, 1], [-1.0])?.with_lod(vec![vec![0, 1]])?
-        } else {
-            let row =
-                |&Detection { class, score, index }| [class as f64, score].into_iter().chain(boxes[index]);
-            real_tensor(dtype, &[found.len(), 6], found.iter().flat_map(row))?
-                .with_lod(vec![lod.into_vec()])?
+        let suppress = |image: &ImageBoxes, kept: &mut Buffer<Detection>| {
+            for class in 0..image.classes {
+                if class as i64 != self.background {
+                    self.detect_class(boxes, &scores, image, class, kept)?;
+                }
+            }
+            Ok(())
         };
-        Ok(())
+        self.detect_with(inputs, outputs, |index| boxes[index], suppress)
     }
 
     fn decides_shapes(&self) -> bool {

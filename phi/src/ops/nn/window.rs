@@ -106,6 +106,12 @@ impl WindowAxis {
         Ok((self.padded() - self.span()) / self.stride + 1)
     }
 
+    /// Where a tap of the window at `position` is, before a deformation moves it. The leading padding is negative.
+    #[inline]
+    pub fn undeformed(&self, position: usize, tap: usize) -> f64 {
+        ((position * self.stride + tap * self.dilation) as i64 - self.before as i64) as f64
+    }
+
     /// The pixel under a tap of the window at `position`, unless that is padding or beyond `limit`.
     pub fn pixel(&self, position: usize, tap: usize, limit: usize) -> Option<usize> {
         (position * self.stride + tap * self.dilation).checked_sub(self.before).filter(|&pixel| pixel < limit)

@@ -43,6 +43,18 @@ impl Runs {
 }
 
 impl Index {
+    /// Checks an index along an axis of this extent, and counts it from the start.
+    #[inline]
+    pub(crate) fn position(index: i64, extent: usize) -> Result<usize> {
+        let extent = extent as i64;
+        enforce!(
+            (-extent..extent).contains(&index),
+            OutOfRange,
+            "index {index} is outside an axis of {extent}"
+        );
+        Ok(if index < 0 { index + extent } else { index } as usize)
+    }
+
     /// The shape of what the indices pick out of `x`.
     fn shape(&self, x: &Fact, indices: &[&Fact]) -> Result<Shape, NoShape> {
         let x = x.ranked()?;
@@ -62,7 +74,7 @@ impl Index {
         let strides = strided::dense(dims);
         let mut starts = DenseTensor::zeros(DType::I64, &[])?;
         for (axis, index) in (first_axis..).zip(indices) {
-            let offsets = to_offsets(index, dims[axis] as i64, strides[axis] as i64)?;
+            let offsets = to_offsets(index, dims[axis], strides[axis] as i64)?;
             // Adding the offsets along several axes also broadcasts them.
             starts = if axis == first_axis { offsets } else { evaluate(&Binary::Add, &[&starts, &offsets])? };
         }
@@ -79,16 +91,11 @@ impl Index {
 }
 
 /// Checks indices along one axis, and turns them into `int64` offsets.
-fn to_offsets(indices: &DenseTensor, extent: i64, stride: i64) -> Result<DenseTensor> {
+fn to_offsets(indices: &DenseTensor, extent: usize, stride: i64) -> Result<DenseTensor> {
     let mut offsets = DenseTensor::zeros(DType::I64, indices.dims())?;
     indices.cast_into(&mut offsets)?;
     for index in offsets.data_mut::<i64>()? {
-        enforce!(
-            (-extent..extent).contains(index),
-            OutOfRange,
-            "index {index} is outside an axis of {extent}"
-        );
-        *index = index.rem_euclid(extent) * stride;
+        *index = Index::position(*index, extent)? as i64 * stride;
     }
     Ok(offsets)
 }

@@ -23,4 +23,4 @@ pub use pad::{Border, Pad};
 pub use reduce::{ArgExtreme, CumSum, Reduce, Reduction};
 pub use search::{NonZero, SearchSorted, Unique};
 pub use sort::{Running, Scan, Sort};
-pub use view::{Flatten, Reshape, Squeeze, Unsqueeze, WithRank};
+pub use view::{Flatten, Reshape, Squeeze, Unflatten, Unsqueeze, WithRank};

@@ -97,6 +97,33 @@ impl Op for Flatten {
     }
 }
 
+/// Divides one axis into two.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Unflatten {
+    /// The axis, which may count from the end.
+    pub axis: i64,
+    /// The extent of the outer of the two.
+    pub parts: usize,
+}
+
+impl Op for Unflatten {
+    view!("unflatten");
+
+    fn shapes(&self, inputs: &[&Fact]) -> Shapes {
+        let old = inputs[0].ranked()?;
+        let axis = shape::axis(self.axis, old.len())?;
+        let parts = self.parts;
+        let divides = parts > 0 && old[axis].is_none_or(|extent| extent.is_multiple_of(parts));
+        enforce!(
+            divides,
+            InvalidArgument,
+            "axis {axis} of {} does not divide into {parts} groups",
+            Show(old)
+        );
+        one([&old[..axis], &[Some(parts), old[axis].map(|extent| extent / parts)], &old[axis + 1..]].concat())
+    }
+}
+
 /// Drops those of the axes whose extent is 1, and leaves the others alone. An empty list means all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Squeeze(pub Vec<i64>);

@@ -69,13 +69,18 @@ impl Case {
         Ok(self.select(Isa::WIDE_PORTABLE)?.info.name)
     }
 
-    /// Checks a kernel whose results are `float32`, and may be rounded otherwise than the reference's.
+    /// Checks a kernel whose floats may be rounded otherwise than the reference's.
     pub fn agrees_within(&self, tolerance: Tolerance) -> TestCaseResult {
         let wanted = self.reference()?;
         for Outcome { isa, results } in self.outcomes()? {
             for (index, (got, want)) in results.iter().zip(&wanted).enumerate() {
                 let what = format_args!("result {index} of {:?} on {isa}", self.op);
-                tolerance.check(got.data()?, want.data()?, what)?;
+                prop_assert_eq!(got.dims(), want.dims(), "{}", what);
+                if want.dtype().is_integer() {
+                    prop_assert!(got.bytes()? == want.bytes()?, "{what} differs");
+                } else {
+                    tolerance.check(floats(got)?, floats(want)?, what)?;
+                }
             }
         }
         Ok(())
@@ -192,7 +197,7 @@ impl Case {
     ) -> phi::Result<Vec<DenseTensor>> {
         let device = DeviceContext::host(CpuContext::new(isa, threads).with_own_scratch());
         let mut results = self.op.allocate_results(&self.inputs.iter().collect::<Vec<_>>())?.into_vec();
-        for result in &mut results {
+        for result in results.iter_mut().filter(|result| result.has_data()) {
             // These bytes are NaN in every floating-point type, so an element that is not written shows.
             result.bytes_mut()?.fill(0xff);
         }
@@ -221,6 +226,11 @@ impl Case {
         }
         inputs
     }
+}
+
+/// The elements of a `float32` tensor, or the parts of a `complex64` one.
+fn floats(tensor: &DenseTensor) -> phi::Result<&[f32]> {
+    Ok(bytemuck::cast_slice(tensor.bytes()?))
 }
 
 fn same_bits(first: &[DenseTensor], second: &[DenseTensor]) -> phi::Result<bool> {

@@ -7,7 +7,7 @@ use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
 
 use super::check::{Case, PRODUCT};
-use crate::cases::{epilogue, filter_size, product_operands, seeded, window};
+use crate::cases::{epilogue, filter_size, noise, product_operands, seeded, window};
 
 /// An epilogue that reads every operand that one can have.
 pub const FULL_EPILOGUE: Epilogue =
@@ -95,6 +95,48 @@ proptest! {
     }
 
     #[test]
+    fn transposed_convolution_in_phases(
+        [batch, height, width] in [1..3_usize, 1..8, 1..12],
+        [groups, inputs, outputs] in select(&[[1, 5, 33], [1, 3, 2], [2, 4, 19], [3, 1, 2], [1, 1, 1], [21, 1, 1]]),
+        size in filter_size(),
+        output_padding in [0..2_u32, 0..2],
+        window in window(),
+        dilation in [1..4_u32, 1..5],
+        epilogue in epilogue(),
+        is_computed: bool,
+    ) {
+        let op = |epilogue| Conv2dTranspose {
+            groups,
+            ..transposed_op(Window { dilation, ..window }, output_padding, epilogue)
+        };
+        let image = [batch, height, width, groups * inputs];
+        let case = Case::product(op, epilogue, &image, &[image[3], outputs, size[0], size[1]], inputs * 4)?;
+        case.with_constants(if is_computed { &[] } else { &[1] }).agrees_within(PRODUCT)?;
+    }
+
+    #[test]
+    fn convolution_by_a_computed_filter(
+        [batch, height, width] in [1..3_usize, 1..9, 1..12],
+        [groups, inputs, outputs] in select(&[[1, 5, 70], [2, 4, 19], [1, 1, 1], [21, 1, 1]]),
+        size in filter_size(),
+        window in window(),
+        epilogue in epilogue(),
+    ) {
+        let filter = [groups * outputs, inputs, size[0], size[1]];
+        conv([batch, height, width, groups * inputs], filter, window, epilogue)?.with_constants(&[]).agrees_within(PRODUCT)?;
+    }
+
+    #[test]
+    fn convolution_of_one_channel(
+        [batch, height, width] in [1..4_usize, 1..12, 1..50],
+        size in filter_size(),
+        window in window(),
+        epilogue in epilogue(),
+    ) {
+        conv([batch, height, width, 1], [1, 1, size[0], size[1]], window, epilogue)?.agrees_within(PRODUCT)?;
+    }
+
+    #[test]
     fn tiling_convolution(
         image in [1..4_usize, 1..9, 1..20, 1..20],
         outputs in 4..20_usize,
@@ -172,6 +214,36 @@ fn large_transposed_convolutions_divide() -> TestCaseResult {
             Case::product(op, FULL_EPILOGUE, &[batch, 67, 53, 24], &[24, 20, size, size], 96)?
                 .divides_between(2)?;
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn large_computed_filters_are_packed_by_threads() -> TestCaseResult {
+    let computed = |image, filter| {
+        Ok::<_, TestCaseError>(conv(image, filter, same_padding(1), FULL_EPILOGUE)?.with_constants(&[]))
+    };
+    // The first is large enough for Winograd's method.
+    computed([1, 23, 24, 16], [70, 16, 3, 3])?.agrees_within(PRODUCT)?;
+    computed([1, 2, 2, 64], [200, 64, 3, 3])?.agrees_within(PRODUCT)?;
+    computed([1, 24, 24, 128], [200, 128, 3, 3])?.divides_between(2)
+}
+
+#[test]
+fn an_empty_computed_filter_gives_empty_sums() -> TestCaseResult {
+    let op =
+        Conv2d { window: same_padding(1), groups: 1, layout: Layout::Nhwc, epilogue: Epilogue::default() };
+    Case::new(op, [noise(&[1, 3, 3, 0], 1.0), noise(&[2, 0, 1, 1], 1.0)]).agrees_exactly()
+}
+
+#[test]
+fn planes_and_phases_larger_than_a_band() -> TestCaseResult {
+    conv([1, 70, 150, 1], [1, 1, 4, 4], same_padding(1), FULL_EPILOGUE)?.agrees_within(PRODUCT)?;
+    for [groups, outputs] in [[1, 64], [2, 1]] {
+        let op = |epilogue| Conv2dTranspose { groups, ..transposed_op(same_padding(2), [0; 2], epilogue) };
+        let height = if groups == 1 { 9 } else { 250 };
+        Case::product(op, FULL_EPILOGUE, &[1, height, 40, 2], &[2, outputs, 3, 3], 8)?
+            .agrees_within(PRODUCT)?;
     }
     Ok(())
 }

@@ -1,14 +1,17 @@
 //! Pooling, resizing and sampling images.
 
 use phi::Layout;
-use phi::ops::{Border, GridSample, Interpolate, Pool2d, PoolRegion, Pooling, Sampling, UpsampleAdd, Window};
+use phi::ops::{
+    Border, DeformedPatches, GridSample, Interpolate, Pool2d, PoolRegion, Pooling, Sampling, UpsampleAdd,
+    Window,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
 
 use super::check::{Case, SUM};
 use super::convolution::same_padding;
-use crate::cases::{noise, seeded, window};
+use crate::cases::{filter_size, noise, seeded, window, with_special_values};
 
 const SAMPLINGS: &[Sampling] = &[Sampling::Nearest, Sampling::Bilinear, Sampling::BilinearHalfPixel];
 
@@ -43,6 +46,24 @@ prop_compose! {
 
 proptest! {
     #![proptest_config(seeded(64))]
+
+    #[test]
+    fn deformed_patches(
+        [batch, height, width, channels] in [1..3_usize, 1..7, 1..7, 1..5],
+        [groups, filter_groups] in [1..4_usize, 1..3],
+        size in filter_size(),
+        stride in 1..3_u32,
+        has_mask: bool,
+    ) {
+        let op = DeformedPatches { window: same_padding(stride), size, groups, filter_groups, layout: Layout::Nhwc };
+        let planes = |per_tap: usize| {
+            [batch, groups * size[0] * size[1] * per_tap, height.div_ceil(stride as usize), width.div_ceil(stride as usize)]
+        };
+        let image = with_special_values(noise(&[batch, height, width, channels * 6], 1.0), 100);
+        let mut inputs = vec![image, with_special_values(noise(&planes(2), 2.0), 10)];
+        inputs.extend(has_mask.then(|| noise(&planes(1), 1.0)));
+        Case::new(op, inputs).agrees_within(SUM)?;
+    }
 
     #[test]
     fn pooling(

@@ -3,11 +3,14 @@
 mod attention;
 mod check;
 mod convolution;
+mod detection;
 mod elementwise;
+mod fourier;
 mod images;
 mod int16;
 mod matmul;
 mod movement;
 mod recurrent;
 mod rows;
+mod selecting;
 mod stack;

@@ -33,9 +33,11 @@ proptest! {
         dims in [1..7_usize, 1..4, 1..30],
         reverse: bool,
         has_lengths: bool,
+        is_computed: bool,
         cell in select(&[Cell::Lstm, Cell::Gru, Cell::Simple(Unary::Tanh), Cell::Simple(Unary::Relu)]),
     ) {
-        layer(Recurrence { cell, reverse }, dims, has_lengths)?.agrees_within(PRODUCT)?;
+        let case = layer(Recurrence { cell, reverse }, dims, has_lengths)?;
+        case.with_constants(if is_computed { &[] } else { &[1] }).agrees_within(PRODUCT)?;
     }
 }
 
