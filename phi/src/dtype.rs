@@ -148,12 +148,14 @@ impl fmt::Display for DType {
 pub struct Bool(u8);
 
 impl From<bool> for Bool {
+    #[inline]
     fn from(value: bool) -> Self {
         Self(value.into())
     }
 }
 
 impl From<Bool> for bool {
+    #[inline]
     fn from(value: Bool) -> Self {
         value.0 != 0
     }

@@ -14,6 +14,8 @@ use crate::comm::Membership;
 const ISA_VARIABLE: &str = "OARLOCK_MAX_ISA";
 /// The least work, in multiply-adds, that is worth a task of its own. It takes a few microseconds.
 const GRAIN: usize = 200_000;
+/// The fewest weights that are worth a thread of their own to pack them.
+const PACKING_GRAIN: usize = 16 << 10;
 /// More tasks than threads let a thread that is ahead take work from one that was held up.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -91,6 +93,12 @@ impl CpuContext {
 
     pub(crate) fn is_for_one_call(&self) -> bool {
         self.is_for_one_call
+    }
+
+    /// Uses no more threads than packing this many weights deserves. Loading a model starts none.
+    pub(crate) fn for_packing(&self, weights: usize) -> Self {
+        let worthwhile = if self.is_for_one_call { weights / PACKING_GRAIN } else { 0 };
+        Self { threads: worthwhile.clamp(1, self.threads), ..self.clone() }
     }
 
     /// Room for `len` packed weights. Those for one call get scratch memory, since fresh pages are slow.

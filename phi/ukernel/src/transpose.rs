@@ -126,9 +126,13 @@ impl Addresses {
             let column = first_column + BLOCK * block;
             // SAFETY: the caller vouches for the block.
             unsafe {
-                let rows = [0, 1, 2, 3].map(|i| Vector::load(self.source_of(row + i, column)));
-                for (i, transposed) in wide::f32x4::transpose(rows).into_iter().enumerate() {
-                    transposed.store(self.target_of(row, column + i));
+                let mut rows = [wide::f32x4::ZERO; BLOCK];
+                for i in 0..BLOCK {
+                    rows[i] = Vector::load(self.source_of(row + i, column));
+                }
+                let transposed = wide::f32x4::transpose(rows);
+                for i in 0..BLOCK {
+                    transposed[i].store(self.target_of(row, column + i));
                 }
             }
         }

@@ -15,6 +15,7 @@ pub(in crate::passes) const RULES: &[Rule] = &[
     expand_batch_norm,
     put_constant_last,
     scalar_to_scale,
+    power_to_square,
     compose_scales,
     recognise_swish,
 ];
@@ -95,6 +96,17 @@ fn scalar_to_scale(graph: &mut Rewriter, node: &Node) -> Outcome {
         _ => return Err("it is not affine".into()),
     };
     graph.push(scale, &[x])
+}
+
+/// `x ^ 2` becomes `x * x`, which has a vector form.
+fn power_to_square(graph: &mut Rewriter, node: &Node) -> Outcome {
+    require(*op_of::<Binary>(node)? == Binary::Power, "it is not a power")?;
+    let x = node.inputs[0];
+    graph.require_regrouping(x)?;
+    let exponent = graph.constant(node.inputs[1]).ok_or("the exponent is computed")?;
+    require(Some(exponent.dims().len()) <= graph[x].fact.rank(), "the exponent may add axes")?;
+    require(exponent.data::<f32>()? == [2.0], "it is another power")?;
+    graph.push(Binary::Multiply, &[x, x])
 }
 
 /// One scale after another, unless a coefficient would leave the range of `f32`.

@@ -102,6 +102,15 @@ proptest! {
     }
 
     #[test]
+    fn powers(exponent in select(&[2.0_f32, 3.0])) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3]);
+        let constant = t.given_constant(DenseTensor::from_slice(&[1], &[exponent])?);
+        let y = t.apply(Binary::Power, &[x, constant]);
+        t.check(y, &[if exponent == 2.0 { "multiply" } else { "pow" }], &[])?;
+    }
+
+    #[test]
     fn steps_after_a_computed_filter(size in select(&[1_usize, 3]), outputs in 2..6_usize) {
         let t = &mut Traced::default();
         let x = t.input(&[2, 3, 4, 5]);

@@ -134,6 +134,13 @@ impl ConcatLaunch {
             partition.for_each_block(units, |block| {
                 let source = &T::of(inputs[partition.parts[block.part].tensor])?[block.in_part];
                 let rows = out[block.in_whole - first_element..].chunks_mut(partition.width);
+                if block.run_len == 1 {
+                    // A call to `memcpy` would cost more than the element does.
+                    for (row, &element) in rows.zip(source) {
+                        row[0] = element;
+                    }
+                    return Ok(());
+                }
                 for (row, run) in rows.zip(source.chunks_exact(block.run_len)) {
                     row[..block.run_len].copy_from_slice(run);
                 }

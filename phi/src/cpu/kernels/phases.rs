@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{EpilogueArgs, MatrixMut, Packing};
+use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
 use super::division::pieces;
 use super::epilogue::{PreparedEpilogue, apply_in_place};
@@ -14,11 +14,11 @@ use super::geometry::Geometry;
 use super::rows::{Band, RowKernel, RowLaunch, RowRequest};
 use super::strip::Windows;
 use super::weights::{Weights, constant_filter};
-use super::{F32, dims4};
+use super::{F32, dims4, units};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, WindowAxis};
-use crate::{DenseTensor, Layout, Result};
+use crate::{Layout, Result};
 
 register!(Phases, "phases", F32, layout(Layout::Nhwc));
 
@@ -114,13 +114,20 @@ impl Prepare for Phases {
         let filter = constant_filter(context)?;
         let [inputs, group_outputs, height, width] = dims4(filter.dims());
         let is_depthwise = inputs == op.groups && group_outputs == 1;
+        let cpu = context.device.cpu();
         let mut phases = Vec::new();
-        for down in PhaseAxis::all(op, 0, height) {
-            for across in PhaseAxis::all(op, 1, width) {
-                let weights = pack(context.device.cpu(), filter, op.groups, is_depthwise, [down, across])?;
-                phases.push(Phase { down, across, weights });
+        cpu.with_scratch(filter.numel(), |by_tap| {
+            // The taps of a phase are spread over the whole filter, which would otherwise be read once for each.
+            separate_taps(cpu, filter.data()?, height * width, by_tap)?;
+            let filter =
+                FilterByTap { weights: by_tap, dims: dims4(filter.dims()), groups: op.groups, is_depthwise };
+            for down in PhaseAxis::all(op, 0, height) {
+                for across in PhaseAxis::all(op, 1, width) {
+                    phases.push(Phase { down, across, weights: filter.pack(cpu, down, across)? });
+                }
             }
-        }
+            Ok(())
+        })?;
         let depth = inputs / op.groups * height * width / phases.len();
         Ok(Self {
             op: op.clone(),
@@ -132,43 +139,52 @@ impl Prepare for Phases {
     }
 }
 
-/// Packs the taps of one phase.
-fn pack(
-    cpu: &CpuContext,
-    filter: &DenseTensor,
+/// Reorders a filter from `[pairs of channels, taps]` to `[taps, pairs of channels]`.
+fn separate_taps(cpu: &CpuContext, filter: &[f32], taps: usize, out: &mut [f32]) -> Result<()> {
+    let pairs = filter.len() / taps;
+    let block = [taps, BAND_LEN.div_ceil(taps)];
+    cpu.for_packing(filter.len()).split_matrix(MatrixMut::new(out, pairs), block, |_, pairs, out| {
+        ukernel::transpose(cpu.isa(), Matrix::new(units(filter, pairs, taps), taps), out);
+        Ok(())
+    })
+}
+
+/// A filter whose weights are ordered as `[height, width, inputs, outputs of a group]`.
+struct FilterByTap<'a> {
+    weights: &'a [f32],
+    /// The extents in the operator's own order.
+    dims: [usize; 4],
     groups: usize,
     is_depthwise: bool,
-    [down, across]: [PhaseAxis; 2],
-) -> Result<Weights> {
-    let [inputs, group_outputs, height, width] = dims4(filter.dims());
-    let group_inputs = inputs / groups;
-    let taps = down.window.taps * across.window.taps;
-    let matrices = if is_depthwise { 1 } else { groups };
-    let packing = if is_depthwise {
-        Packing::for_depthwise(cpu.isa(), taps, groups)
-    } else {
-        Packing::for_gemm(cpu.isa(), taps * group_inputs, group_outputs)
-    };
-    let [depth, columns] = packing.size();
-    let filter = filter.data::<f32>()?;
-    Weights::from_panels(cpu, packing, matrices, |panel, out| {
-        let [_, used] = panel.packing.size();
-        let row_len = out.len() / depth;
-        for input in 0..group_inputs {
-            let first = (panel.matrix * group_inputs + input) * columns + panel.first_column;
-            let filters = &filter[first * height * width..][..used * height * width];
-            for tap in 0..taps {
-                let filter_tap = down.filter_tap(tap / across.window.taps) * width
-                    + across.filter_tap(tap % across.window.taps);
-                let (row, padding) =
-                    out[(tap * group_inputs + input) * row_len..][..row_len].split_at_mut(used);
-                for (weight, filter) in row.iter_mut().zip(filters.chunks_exact(height * width)) {
-                    *weight = filter[filter_tap];
-                }
-                padding.fill(0.0);
+}
+
+impl FilterByTap<'_> {
+    /// Packs the taps of one phase.
+    fn pack(&self, cpu: &CpuContext, down: PhaseAxis, across: PhaseAxis) -> Result<Weights> {
+        let [inputs, group_outputs, _, width] = self.dims;
+        let group_inputs = inputs / self.groups;
+        let taps = down.window.taps * across.window.taps;
+        let matrices = if self.is_depthwise { 1 } else { self.groups };
+        let packing = if self.is_depthwise {
+            Packing::for_depthwise(cpu.isa(), taps, self.groups)
+        } else {
+            Packing::for_gemm(cpu.isa(), taps * group_inputs, group_outputs)
+        };
+        let [_, columns] = packing.size();
+        Weights::from_panels(cpu, packing, matrices, |panel, out| {
+            let start = panel.matrix * group_inputs * columns + panel.first_column;
+            let tap_packing = panel.packing.with_depth(group_inputs);
+            for (tap, out) in out.chunks_exact_mut(tap_packing.storage_len()).enumerate() {
+                let y = down.filter_tap(tap / across.window.taps);
+                let x = across.filter_tap(tap % across.window.taps);
+                tap_packing.pack(
+                    &self.weights[(y * width + x) * inputs * group_outputs + start..],
+                    [columns, 1],
+                    out,
+                );
             }
-        }
-    })
+        })
+    }
 }
 
 impl Kernel for Phases {

@@ -5,15 +5,16 @@
 
 use std::sync::Arc;
 
-use ukernel::{Fold, Matrix};
+use ukernel::Fold;
 
-use super::{F32, reference_launch, units};
+use super::foldable::Foldable;
+use super::{reference_launch, units};
 use crate::cpu::{CpuContext, MOVE_COST};
-use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
+use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Reduce, Reduction};
-use crate::{DenseTensor, DeviceContext, Result};
+use crate::{Bool, DType, DenseTensor, DeviceContext, Result};
 
-register!(Reducer, "vector", F32);
+register!(Reducer, "vector", &[DType::F32, DType::I32, DType::I64, DType::Bool]);
 
 /// The elements that go into one row of partial totals. It is fixed, so that the order does not depend on the threads.
 const PART_LEN: usize = 16 << 10;
@@ -24,6 +25,13 @@ struct Reducer(Reduce);
 
 impl Prepare for Reducer {
     type Op = Reduce;
+
+    fn supports(op: &Reduce, context: &PrepareContext) -> Result<(), Decline> {
+        require(
+            op.reduction != Reduction::Mean || context.inputs[0].dtype.is_float(),
+            "it is a mean of integers",
+        )
+    }
 
     fn prepare(op: &Reduce, _: &PrepareContext) -> Result<Self, Decline> {
         Ok(Self(op.clone()))
@@ -54,6 +62,17 @@ impl Kernel for Reducer {
 struct Step {
     rows: usize,
     columns: usize,
+}
+
+impl Step {
+    /// A tall matrix is cut into parts of this many rows. Those are folded first, and then their totals are.
+    fn part_rows(self) -> usize {
+        PART_LEN.div_ceil(self.columns).max(MIN_PART_ROWS)
+    }
+
+    fn parts(self) -> usize {
+        self.rows.div_ceil(self.part_rows())
+    }
 }
 
 /// A step for each run of reduced axes, from the innermost on. There is at least one.
@@ -87,16 +106,25 @@ impl Folds {
         Self { fold: Fold::Sum, steps: vec![Step { rows, columns }], divisor }
     }
 
+    fn reduce<T: Foldable>(&self, cpu: &CpuContext, x: &DenseTensor, out: &mut DenseTensor) -> Result<()> {
+        self.take::<T>(cpu, x.data()?, self.steps[0], &self.steps[1..], out.data_mut()?)
+    }
+
     /// Takes `x` through `step`, and then through the later ones.
-    fn take(&self, cpu: &CpuContext, x: &[f32], step: Step, later: &[Step], out: &mut [f32]) -> Result<()> {
-        // A tall matrix is cut into parts of some rows. Those are folded first, and then their totals are.
-        let part_rows = PART_LEN.div_ceil(step.columns).max(MIN_PART_ROWS);
-        let parts = step.rows.div_ceil(part_rows);
+    fn take<T: Foldable>(
+        &self,
+        cpu: &CpuContext,
+        x: &[T],
+        step: Step,
+        later: &[Step],
+        out: &mut [T],
+    ) -> Result<()> {
+        let parts = step.parts();
         if parts == 1 && later.is_empty() {
-            return self.fold_parts(cpu, x, step, part_rows, self.divisor, out);
+            return self.fold_parts(cpu, x, step, out);
         }
         cpu.with_scratch(x.len() / step.rows * parts, |totals| {
-            self.fold_parts(cpu, x, step, part_rows, 1.0, totals)?;
+            self.fold_parts(cpu, x, step, totals)?;
             if parts > 1 {
                 self.take(cpu, totals, Step { rows: parts, ..step }, later, out)
             } else {
@@ -105,23 +133,16 @@ impl Folds {
         })
     }
 
-    /// Fills `totals`, which has a row for each part of each matrix, and divides it.
-    fn fold_parts(
-        &self,
-        cpu: &CpuContext,
-        x: &[f32],
-        Step { rows, columns }: Step,
-        part_rows: usize,
-        divisor: f32,
-        totals: &mut [f32],
-    ) -> Result<()> {
+    /// Fills `totals`, which has a row for each part of each matrix.
+    fn fold_parts<T: Foldable>(&self, cpu: &CpuContext, x: &[T], step: Step, totals: &mut [T]) -> Result<()> {
         let isa = cpu.isa();
-        let parts = rows.div_ceil(part_rows);
+        let Step { rows, columns } = step;
+        let part_rows = step.part_rows();
+        let parts = step.parts();
         let work = rows.min(part_rows) * MOVE_COST / 2;
         if columns == 1 && parts == 1 {
             return cpu.split(totals, 1, work, |own, totals| {
-                ukernel::fold_each_row(isa, self.fold, Matrix::new(units(x, own, rows), rows), totals);
-                divide(totals, divisor);
+                T::fold_each_row(isa, self.fold, units(x, own, rows), totals);
                 Ok(())
             });
         }
@@ -130,14 +151,10 @@ impl Folds {
             let own_rows = first_row..rows.min(first_row + part_rows);
             let elements = units(&x[part / parts * rows * columns..], own_rows.clone(), columns);
             if columns == 1 {
-                ukernel::fold_each_row(isa, self.fold, Matrix::new(elements, elements.len()), totals);
+                T::fold_each_row(isa, self.fold, elements, totals);
             } else {
-                let block =
-                    Matrix::strided(&elements[own_columns.start..], own_rows.len(), totals.len(), columns);
-                totals.fill(self.fold.neutral());
-                ukernel::fold_rows(isa, self.fold, block, totals);
+                T::fold_rows(isa, self.fold, &elements[own_columns.start..], own_rows.len(), columns, totals);
             }
-            divide(totals, divisor);
             Ok(())
         })
     }
@@ -150,7 +167,19 @@ impl Launch for Folds {
         inputs: &[&DenseTensor],
         outputs: &mut [DenseTensor],
     ) -> Result<()> {
-        self.take(context.cpu(), inputs[0].data()?, self.steps[0], &self.steps[1..], outputs[0].data_mut()?)
+        let cpu = context.cpu();
+        let x = inputs[0];
+        let out = &mut outputs[0];
+        match x.dtype() {
+            DType::I32 => self.reduce::<i32>(cpu, x, out),
+            DType::I64 => self.reduce::<i64>(cpu, x, out),
+            DType::Bool => self.reduce::<Bool>(cpu, x, out),
+            _ => {
+                self.reduce::<f32>(cpu, x, out)?;
+                divide(out.data_mut()?, self.divisor);
+                Ok(())
+            }
+        }
     }
 }
 

@@ -138,8 +138,10 @@ impl Classes {
         cpu.with_scratch(image.rows.len(), |ranks: &mut [u64]| {
             for index in image.boxes_of(class) {
                 let score = scores[image.score_offset(class, index)];
-                ranks[count] = rank(score, index as u32, true);
-                count += usize::from(f64::from(score) > self.0.score_threshold);
+                if f64::from(score) > self.0.score_threshold {
+                    ranks[count] = rank(score, index as u32, true);
+                    count += 1;
+                }
             }
             let best = first_positions(&mut ranks[..count], out.len());
             for (candidate, index) in out.iter_mut().zip(best) {

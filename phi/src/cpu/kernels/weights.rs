@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ukernel::{MatrixMut, Packed, Packing};
 
 use super::division::pieces;
+use crate::cpu::CpuContext;
 use crate::cpu::scratch::WeightStorage;
-use crate::cpu::{CpuContext, MOVE_COST};
 use crate::kernel::{Decline, PrepareContext};
 use crate::{DenseTensor, Result};
 
@@ -95,8 +95,7 @@ impl Weights {
         let mut storage = cpu.weight_storage(len)?;
         let is_finite = AtomicBool::new(true);
 
-        // Loading starts no threads.
-        let tasks = if cpu.is_for_one_call() { cpu.tasks_for(len * 2 * MOVE_COST) } else { 1 };
+        let tasks = cpu.for_packing(len).threads();
         let block = [count, columns.div_ceil(panel_width).div_ceil(tasks) * panel_len];
         let matrices = MatrixMut::new(storage.data_mut()?, packing.storage_len());
         cpu.split_matrix(matrices, block, |_, own, mut matrices| {

@@ -2,6 +2,7 @@
 
 use phi::Layout;
 use phi::ops::{Conv2d, Conv2dTranspose, Epilogue, Padding, Unary, Window};
+use phi::scope::Budget;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
@@ -227,6 +228,16 @@ fn large_computed_filters_are_packed_by_threads() -> TestCaseResult {
     computed([1, 23, 24, 16], [70, 16, 3, 3])?.agrees_within(PRODUCT)?;
     computed([1, 2, 2, 64], [200, 64, 3, 3])?.agrees_within(PRODUCT)?;
     computed([1, 24, 24, 128], [200, 128, 3, 3])?.divides_between(2)
+}
+
+#[test]
+fn packing_a_computed_filter_counts_against_the_memory_limit() -> TestCaseResult {
+    // The filter has one MiB.
+    let case = conv([1, 1, 1, 512], [512, 512, 1, 1], same_padding(1), FULL_EPILOGUE)?.with_constants(&[]);
+    let outcomes_within = |bytes| Budget::apply(Some(&Budget::new(bytes)), || case.outcomes());
+    prop_assert!(outcomes_within(1 << 19).is_err_and(|error| error.to_string().contains("ResourceExhausted")));
+    outcomes_within(2 << 20)?;
+    Ok(())
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Operators that fold rows: softmax, the normalisations and the reductions.
 
-use phi::DenseTensor;
 use phi::ops::{GroupNorm, LayerNorm, Reduce, Reduction, Softmax, Unary};
+use phi::{DType, DenseTensor};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
@@ -90,6 +90,10 @@ proptest! {
         let case = |reduction, x| Case::new(Reduce { reduction, axes: axes.clone(), keep_dims }, [x]);
         case(Reduction::Mean, noise(&dims, 1.0)).agrees_within(SUM)?;
         case(Reduction::Product, around(1.0, &dims, 0.05)).agrees_within(Tolerance::of_sum(1e-4))?;
+        for reduction in [Reduction::Sum, Reduction::Product, Reduction::Max, Reduction::Min] {
+            let dtype = [DType::I32, DType::I64, DType::Bool][usize::from(chosen) % 3];
+            case(reduction, around(1.0, &dims, 4.0).cast(DType::I64)?.cast(dtype)?).agrees_exactly()?;
+        }
         for reduction in [Reduction::Max, Reduction::Min] {
             case(reduction, with_special_values(noise(&dims, 1.0), 40)).agrees_within(Tolerance::of_sum(0.0))?;
         }

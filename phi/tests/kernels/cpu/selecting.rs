@@ -1,6 +1,6 @@
-//! Comparing, sorting, finding extremes and indexing, all of which must be exact.
+//! Comparing, choosing, sorting, finding extremes, and reading and writing by index, all of which must be exact.
 
-use phi::ops::{ArgExtreme, Compare, Index, Sort};
+use phi::ops::{ArgExtreme, Compare, Index, Select, SetSlice, Slice, Sort, evaluate};
 use phi::{DType, DenseTensor};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -23,6 +23,11 @@ fn few_values(dims: &[usize]) -> phi::Result<DenseTensor> {
     Ok(with_special_values(noise(dims, 6.0).cast(DType::I32)?.cast(DType::F32)?, 30))
 }
 
+/// The extents, with 1 along each axis whose bit is set.
+fn broadcasting(dims: &[usize], axes: u8) -> Vec<usize> {
+    (0..dims.len()).map(|axis| if axes >> axis & 1 == 1 { 1 } else { dims[axis] }).collect()
+}
+
 /// Valid indices along an axis, of which some count from its end.
 fn indices(dims: &[usize], extent: usize, dtype: DType) -> phi::Result<DenseTensor> {
     let draw = |_| i64::from(random_bits()) % (2 * extent as i64) - extent as i64;
@@ -41,10 +46,38 @@ proptest! {
     ) {
         let mut inputs = Vec::new();
         for axes in broadcast_axes {
-            let own: Vec<_> = (0..dims.len()).map(|axis| if axes >> axis & 1 == 1 { 1 } else { dims[axis] }).collect();
-            inputs.push(few_values(&own)?.cast(dtype)?);
+            inputs.push(few_values(&broadcasting(&dims, axes))?.cast(dtype)?);
         }
         Case::new(op, inputs).agrees_exactly()?;
+    }
+
+    #[test]
+    fn choosing(dims in dims(0..4), dtype in select(&[DType::U8, DType::F32]), broadcast_axes in any::<[u8; 3]>()) {
+        let mut inputs = Vec::new();
+        for (axes, dtype) in broadcast_axes.into_iter().zip([DType::Bool, dtype, dtype]) {
+            inputs.push(noise(&broadcasting(&dims, axes), 2.0).cast(DType::I32)?.cast(dtype)?);
+        }
+        Case::new(Select, inputs).agrees_exactly()?;
+    }
+
+    #[test]
+    fn replacing_slices(
+        dims in dims(3..4),
+        [axis, other_axis] in select(&[[0_i64, 1], [1, 2], [2, 0], [-1, 1]]),
+        [start, end] in [-9..9_i64, -9..20],
+        step in select(&[1_i64, 1, 2, -1]),
+        drops_an_axis: bool,
+        broadcast_axes: u8,
+        lacks_first_axis: bool,
+    ) {
+        let slice = Slice { axes: vec![axis, other_axis], dropped: drops_an_axis.then_some(other_axis).into_iter().collect() };
+        let mut inputs = vec![noise(&dims, 1.0)];
+        for pair in [[start, 0], [end, 1], [step, 1]] {
+            inputs.push(DenseTensor::from_slice(&[2], &pair)?);
+        }
+        let old = evaluate(&slice, &inputs.iter().collect::<Vec<_>>())?;
+        inputs.push(noise(&broadcasting(&old.dims()[usize::from(lacks_first_axis)..], broadcast_axes), 1.0));
+        Case::new(SetSlice(slice), inputs).with_constants(&[1, 2, 3]).agrees_exactly()?;
     }
 
     #[test]
