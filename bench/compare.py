@@ -7,6 +7,10 @@ NumPy in, NumPy out. An engine whose answer differs from Paddle's plain kernels 
 "lead" is the fastest peer's time over oarlock's: above 1, oarlock is ahead. With --geomean or --worst
 the exit status says whether the leads reach those figures. --cold measures a new process instead:
 import, load and first answer, and its peak memory, which --leanest wants below every peer's.
+
+Engines compute in float32. With --fast, oarlock has precision="fast" and OpenVINO its own default. Then
+oarlock's relative error (L2) may be 1e-2, and a peer's 1e-1. The int8 workloads are quantised exports, which
+each engine runs in integers as far as it can. They stay out of the mean.
 """
 
 import argparse
@@ -26,6 +30,7 @@ from typing import Any
 
 import numpy as np
 from engines import ENGINES, Feeds, Outputs, Spec
+from numpy.typing import NDArray
 
 TIMED = ("oarlock", "paddle", "onnxruntime", "openvino")
 TURN_SECONDS = 0.15
@@ -37,16 +42,18 @@ class Workload:
     model: str
     shapes: tuple[tuple[int, ...], ...]  # One pass calls the model once at each shape.
     dtype: str = "float32"
+    quantised: bool = False
 
     def feeds(self) -> list[Feeds]:
         generator = np.random.default_rng(0)
         low, high = (-1, 1) if self.dtype == "float32" else (0, 1000)
         return [{"x": generator.uniform(low, high, shape).astype(self.dtype)} for shape in self.shapes]
 
-    def spec(self, models: Path, threads: int) -> Spec:
+    def spec(self, models: Path, threads: int, fast: bool) -> Spec:
         files = (str(models / self.model / f"inference.{kind}") for kind in ("pdmodel", "pdiparams", "onnx"))
         program, params, onnx = files
-        return Spec(program, params, onnx, threads, {"x": self.shapes[0]} if len(self.shapes) == 1 else None)
+        fixed_shapes = {"x": self.shapes[0]} if len(self.shapes) == 1 else None
+        return Spec(program, params, onnx, threads, fixed_shapes, fast, self.quantised)
 
 
 WORKLOADS = {
@@ -59,8 +66,13 @@ WORKLOADS = {
     "resnet50": Workload("resnet50", ((1, 3, 224, 224),)),
     "minilm": Workload("minilm", ((1, 128),), "int64"),
     "mlp": Workload("mlp", ((1, 16),)),
+    "mobilenet-int8": Workload("mobilenet-int8", ((1, 3, 224, 224),), quantised=True),
+    "resnet50-int8": Workload("resnet50-int8", ((1, 3, 224, 224),), quantised=True),
 }
-OVERHEAD_ONLY = {"mlp"}  # Measures the cost of a call, so it stays out of the geometric mean.
+# The mean is over the models in floats. "mlp" measures only the cost of a call.
+OUTSIDE_THE_MEAN = {"mlp"} | {name for name, workload in WORKLOADS.items() if workload.quantised}
+# An error of one bit can move a quantised value by a whole step, and random weights amplify that from layer to layer.
+QUANTISED_ERROR = 0.5
 
 
 def peak_megabytes() -> float:
@@ -116,18 +128,31 @@ def worker(engine: str, workload: Workload, spec: Spec) -> Iterator[tuple[Any, C
         process.join()
 
 
-def agrees(got: list[Outputs], want: list[Outputs]) -> bool:
+def allowed_error(engine: str, spec: Spec) -> float | None:
+    """The relative L2 error that an engine may have, or None if it must agree in every element."""
+    if spec.quantised:
+        return QUANTISED_ERROR
+    if spec.fast:
+        return 1e-2 if engine == "oarlock" else 1e-1
+    return None
+
+
+def is_close(got: NDArray[Any], want: NDArray[Any], error: float | None) -> bool:
+    if error is None:
+        return np.allclose(got, want, rtol=1e-3, atol=2e-3)
+    return bool(np.linalg.norm(got - want) <= error * np.linalg.norm(want))
+
+
+def agrees(got: list[Outputs], want: list[Outputs], error: float | None) -> bool:
     ours, theirs = ([array for outputs in calls for array in outputs] for calls in (got, want))
     return len(ours) == len(theirs) and all(
-        a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=2e-3)
-        for a, b in zip(ours, theirs, strict=True)
+        a.shape == b.shape and is_close(a, b, error) for a, b in zip(ours, theirs, strict=True)
     )
 
 
-def measure(name: str, models: Path, threads: int, rounds: int, cold: bool) -> dict[str, tuple[float, float]]:
+def measure(name: str, spec: Spec, rounds: int, cold: bool) -> dict[str, tuple[float, float]]:
     """Seconds and peak megabytes of each engine that answered correctly."""
     workload = WORKLOADS[name]
-    spec = workload.spec(models, threads)
     with worker("reference", workload, spec) as (first, _):
         if isinstance(first, str):
             sys.exit(f"{name}: no reference answer: {first}")
@@ -136,7 +161,7 @@ def measure(name: str, models: Path, threads: int, rounds: int, cold: bool) -> d
         firsts, turns = {}, {}
         for engine in TIMED:
             first, turn = stack.enter_context(worker(engine, workload, spec))
-            if isinstance(first, str) or not agrees(first[0], want):
+            if isinstance(first, str) or not agrees(first[0], want, allowed_error(engine, spec)):
                 why = first.splitlines()[0][:120] if isinstance(first, str) else "wrong answer"
                 print(f"  {name}: {engine} left out: {why}", file=sys.stderr)
             else:
@@ -156,26 +181,27 @@ def main() -> None:
     parser.add_argument("--only", default="*", help="globs over workload names, separated by commas")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cold", action="store_true")
+    parser.add_argument("--fast", action="store_true")
     parser.add_argument("--geomean", type=float, default=0.0)
     parser.add_argument("--worst", type=float, default=0.0)
     parser.add_argument("--leanest", action="store_true")
     args = parser.parse_args()
 
-    print(f"{'ms (peak MB)':<12}", *(f"{engine:>18}" for engine in TIMED), f"{'lead':>6}")
+    print(f"{'ms (peak MB)':<14}", *(f"{engine:>18}" for engine in TIMED), f"{'lead':>6}")
     leads, heavier = {}, []
-    for name in WORKLOADS:
+    for name, workload in WORKLOADS.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in args.only.split(",")):
             continue
-        found = measure(name, args.models, args.threads, args.rounds, args.cold)
+        found = measure(name, workload.spec(args.models, args.threads, args.fast), args.rounds, args.cold)
         peers = [seconds for engine, (seconds, _) in found.items() if engine != "oarlock"]
         leads[name] = min(peers) / found["oarlock"][0] if peers and "oarlock" in found else 0.0
         if min(found, key=lambda engine: found[engine][1], default=None) != "oarlock":
             heavier.append(name)
         cells = (f"{found[e][0] * 1e3:.4g} ({found[e][1]:.0f})" if e in found else "-" for e in TIMED)
-        print(f"{name:<12}", *(f"{cell:>18}" for cell in cells), f"{leads[name]:6.2f}", flush=True)
+        print(f"{name:<14}", *(f"{cell:>18}" for cell in cells), f"{leads[name]:6.2f}", flush=True)
     if not leads:
         parser.error(f"no workload matches {args.only}")
-    counted = [lead for name, lead in leads.items() if name not in OVERHEAD_ONLY] or list(leads.values())
+    counted = [lead for name, lead in leads.items() if name not in OUTSIDE_THE_MEAN] or list(leads.values())
     mean, worst = math.prod(counted) ** (1 / len(counted)), min(leads, key=leads.__getitem__)
     summary = f"{args.threads} thread(s): geometric mean lead {mean:.2f}, worst {leads[worst]:.2f} ({worst})"
     print(f"{summary}; leanest on {len(leads) - len(heavier)} of {len(leads)}")

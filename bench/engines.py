@@ -1,10 +1,10 @@
-"""One constructor per engine. Each returns `run(feeds) -> outputs`, float32 throughout."""
+"""One constructor per engine. Each returns `run(feeds) -> outputs`, with float32 arrays in and out."""
 
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -24,12 +24,15 @@ class Spec:
     onnx: str
     threads: int
     fixed_shapes: dict[str, tuple[int, ...]] | None
+    fast: bool = False
+    quantised: bool = False
 
 
 def oarlock(spec: Spec) -> Run:
     import oarlock
 
-    return oarlock.load(spec.program, params=spec.params, threads=spec.threads).run
+    precision: Literal["fast", "exact"] = "fast" if spec.fast else "exact"
+    return oarlock.load(spec.program, params=spec.params, threads=spec.threads, precision=precision).run
 
 
 def _paddle(spec: Spec, onednn: bool, optimize: bool) -> Run:
@@ -41,6 +44,8 @@ def _paddle(spec: Spec, onednn: bool, optimize: bool) -> Run:
     config.set_cpu_math_library_num_threads(spec.threads)
     if onednn:
         config.enable_mkldnn()
+        if spec.quantised:
+            config.enable_mkldnn_int8()
     else:
         config.disable_mkldnn()
     predictor = inference.create_predictor(config)
@@ -81,11 +86,9 @@ def openvino(spec: Spec) -> Run:
     model = core.read_model(spec.program)
     if spec.fixed_shapes:
         model.reshape({name: list(shape) for name, shape in spec.fixed_shapes.items()})
-    settings = {
-        "INFERENCE_NUM_THREADS": spec.threads,
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
+    settings = {"INFERENCE_NUM_THREADS": spec.threads, "PERFORMANCE_HINT": "LATENCY"}
+    if not spec.fast:  # Its own default is bfloat16 where the processor has it.
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
 

@@ -169,7 +169,8 @@ pub struct CatalogueEntry {
 pub fn catalogue() -> impl Iterator<Item = CatalogueEntry> {
     registry().values().flatten().map(|def| {
         let path = (def.op_path)();
-        let op = path.rsplit("::").next().unwrap_or(path);
+        // A quantised product is listed with the plain one.
+        let op = path.rsplit("::").next().unwrap_or(path).trim_end_matches('>');
         CatalogueEntry { backend: def.backend.clone(), op, name: def.name, dtypes: def.dtypes }
     })
 }

@@ -58,7 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("pattern")
     arguments = parser.parse_args()
     paddle.enable_static()
-    for module in ["tensors", "layers", "graphs", *["legacy"] * IS_LEGACY]:
+    for module in ["tensors", "layers", "graphs", "quantised", *["legacy"] * IS_LEGACY]:
         importlib.import_module(module)
     names = [name for name in RECIPES if re.search(arguments.pattern, name)]
     export_each(((name, seed) for name in names for seed in range(*arguments.seeds)), arguments.folder)

@@ -72,8 +72,20 @@ impl GemmLike {
         Ok(constant.data()?.iter().copied().cycle().take(channels).collect())
     }
 
+    /// Multiplies each channel's sums by its factor. The rule must not decline afterwards.
+    pub fn scale_sums(&mut self, graph: &mut Rewriter, factors: &[f32]) -> Result<(), Decline> {
+        if let Some(scaled) = self.node.op.with_scaled_sums(factors) {
+            self.node.op = scaled;
+            return Ok(());
+        }
+        let mut weights = graph.take_constant(self.weights)?;
+        self.scale_weights(&mut weights, factors)?;
+        self.weights = graph.add_constant(weights);
+        Ok(())
+    }
+
     /// Changes the weights so that each channel of the result is multiplied by its factor.
-    pub fn scale_weights(&self, weights: &mut DenseTensor, factors: &[f32]) -> Result<(), Decline> {
+    fn scale_weights(&self, weights: &mut DenseTensor, factors: &[f32]) -> Result<(), Decline> {
         let ChannelRuns { groups, run_len } = self.runs.ok_or("the weights are computed")?;
         let group_len = weights.numel() / groups;
         let weight_groups = weights.data_mut::<f32>()?.chunks_mut(group_len);

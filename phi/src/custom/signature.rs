@@ -90,6 +90,8 @@ fn unary(op: Unary) -> Vec<Call> {
             let approximate = Bool(op == Unary::GeluTanh);
             vec![call("gelu", [approximate])]
         }
+        // Paddle's kernel of this name is another function.
+        Unary::Quantize { .. } => Vec::new(),
         _ => vec![call(op.name(), [])],
     }
 }

@@ -88,6 +88,11 @@ pub trait Op: Any + Identity + Debug + Send + Sync {
         None
     }
 
+    /// The same product with each channel's sums multiplied by a factor, if it keeps scales apart from its weights.
+    fn with_scaled_sums(&self, _factors: &[f32]) -> Option<Arc<dyn Op>> {
+        None
+    }
+
     /// Which elements of weights with these extents feed which channel of the result, if it is a product that
     /// has such weights.
     fn channel_runs(&self, _weights: &[usize]) -> Option<ChannelRuns> {

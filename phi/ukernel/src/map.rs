@@ -1,7 +1,7 @@
 //! Functions of one element.
 
 use crate::simd::{Bundle, Routine, Vector, for_each_vector};
-use crate::{Isa, math};
+use crate::{Isa, Quantiser, math};
 
 /// The scale and the shift that leave a value as it is. A shift of -0.0 changes nothing, not even the sign of a zero.
 pub(crate) const NO_AFFINE: [f32; 2] = [1.0, -0.0];
@@ -49,6 +49,13 @@ pub enum Activation {
     Abs,
     /// The square root.
     Sqrt,
+    /// The step that a quantiser rounds `x` to, times the size of a step.
+    Quantise {
+        /// How `x` is rounded. Its limits must be within 22 bits.
+        quantiser: Quantiser,
+        /// What one step is in the result.
+        step: f32,
+    },
 }
 
 /// Computes `out = scale * activation(source) + shift`, where `affine` is `[scale, shift]`. Without a source it
@@ -126,6 +133,12 @@ impl Routine for Map {
             Activation::Exp => each!(x => math::exp(x)),
             Activation::Abs => each!(x => x.abs()),
             Activation::Sqrt => each!(x => x.sqrt()),
+            Activation::Quantise { quantiser: Quantiser { factor, min, max, ties_to_even: true }, step } => {
+                each!(x => math::round_ties_even((x * Vector::splat(factor)).clamp(min, max)) * Vector::splat(step))
+            }
+            Activation::Quantise { quantiser: Quantiser { factor, min, max, ties_to_even: false }, step } => {
+                each!(x => math::round_ties_away((x * Vector::splat(factor)).clamp(min, max)) * Vector::splat(step))
+            }
         }
     }
 }

@@ -102,3 +102,19 @@ pub(crate) fn scaled_hard_swish<V: Vector>(x: V, scale: f32, shift: f32) -> V {
     let gate = x.mul_add(V::splat(scale / 6.0), V::splat(scale / 2.0)).saturate(scale);
     x.mul_add(gate, V::splat(shift))
 }
+
+/// Rounds a number of less than 22 bits to the nearest integer, or to the even one of two.
+#[inline(always)]
+pub(crate) fn round_ties_even<V: Vector>(x: V) -> V {
+    // Floats of this size are one apart.
+    let shifter = V::splat((3 << 22) as f32);
+    (x + shifter) - shifter
+}
+
+/// Rounds a number of less than 22 bits to the nearest integer, or to the one of two that is further from zero.
+#[inline(always)]
+pub(crate) fn round_ties_away<V: Vector>(x: V) -> V {
+    let even = round_ties_even(x);
+    let away = x + x.if_less(V::splat(0.0), V::splat(-0.5), V::splat(0.5));
+    (x - even).abs().if_less(V::splat(0.5), even, away)
+}

@@ -62,6 +62,11 @@ impl Packing {
         self.encoding.is_some()
     }
 
+    /// The terms of a sum that one lane of an instruction multiplies.
+    pub fn terms_per_word(&self) -> usize {
+        self.encoding.map_or(1, |encoding| encoding.word.len())
+    }
+
     /// The layout of the same panels in `f32`.
     pub fn in_floats(self) -> Self {
         Self { encoding: None, ..self }

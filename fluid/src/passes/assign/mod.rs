@@ -2,6 +2,8 @@
 
 mod device;
 mod precision;
+mod quantized;
+mod quantizers;
 mod widen;
 
 pub(crate) use device::{assign_devices, check_fallbacks};

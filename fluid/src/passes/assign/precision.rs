@@ -4,10 +4,11 @@
 //! that the target cannot compute in become `float32` here.
 
 use phi::kernel::require;
-use phi::ops::{Binary, Cast, Dequantize};
+use phi::ops::{Binary, Cast, Dequantize, Quantize};
 use phi::{DenseTensor, Result, Scalar};
 
 use super::widen::{is_narrow, widen_regions};
+use super::{quantized, quantizers};
 use crate::ir::{Graph, Node};
 use crate::passes::rewriter::{Outcome, Rewriter, apply_rules, op_of};
 use crate::passes::simplify::{affine, algebra};
@@ -29,15 +30,26 @@ pub(crate) fn assign_precisions(graph: &mut Graph, target: &Target) -> Result<()
 
 fn choose_types(graph: &mut Graph, target: &Target) -> Result<()> {
     let has_narrow_floats = graph.computed_values().any(|value| is_narrow(graph[value].fact.dtype));
-    let is_quantized = graph.nodes().any(|node| node.op.downcast::<Dequantize>().is_some());
+    let is_quantized = graph.nodes().any(is_quantizer);
     if has_narrow_floats {
         widen_regions(graph, target)?;
     }
+    if is_quantized {
+        apply_rules(graph, target, &[quantized::RULES])?;
+    }
     if has_narrow_floats || is_quantized {
         // Products have constant weights and `float32` results now, so they can absorb the batch norms after them.
-        apply_rules(graph, target, &[&[expand_dequantize], algebra::RULES, affine::RULES])?;
+        apply_rules(
+            graph,
+            target,
+            &[&[expand_dequantize], quantizers::RULES, algebra::RULES, affine::RULES],
+        )?;
     }
     Ok(())
+}
+
+fn is_quantizer(node: &Node) -> bool {
+    node.op.downcast::<Quantize>().is_some() || node.op.downcast::<Dequantize>().is_some()
 }
 
 /// A dequantisation becomes plain arithmetic, which folds where its operands are weights.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use phi::kernel::{Decline, require};
-use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding};
+use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding, Quantized};
 use phi::{Layout, Result};
 
 use crate::ir::{Graph, Node};
@@ -44,8 +44,8 @@ fn extend_stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     };
     require(layers.iter().all(|layer| !layer.epilogue().residual), "a residual comes between them")?;
     require(layers.len() < MAX_LAYERS, "the stack is full")?;
-    if let Layer::Conv(conv) = &next {
-        require(matches!(layers[0], Layer::Conv(_)), "it would cut across tiles")?;
+    if let Some(conv) = next.conv() {
+        require(layers[0].conv().is_some(), "it would cut across tiles")?;
         require_inner_layer(conv, filter_size(graph, node)?)?;
     }
     layers.push(next);
@@ -78,12 +78,16 @@ fn light_layer(graph: &Graph, node: &Node) -> Result<Layer, Decline> {
         require(is_plain && steps_by_tile && is_unpadded, "its tiles overlap")?;
         return Ok(Layer::Transposed(op.clone()));
     }
-    let op = op_of::<Conv2d>(node)?;
+    let layer = match node.op.downcast::<Quantized<Conv2d>>() {
+        Some(op) => Layer::Quantized(op.clone()),
+        None => Layer::Conv(op_of::<Conv2d>(node)?.clone()),
+    };
+    let op = layer.conv().ok_or("it is transposed")?;
     let [out_channels, in_channels, height, width] = filter_size(graph, node)?;
     let is_depthwise = in_channels == 1 && out_channels == op.groups;
     let is_thin = op.groups == 1 && (height * width == 1 || in_channels <= MAX_STEM_CHANNELS);
     require(is_depthwise || is_thin, "it is heavy")?;
-    Ok(Layer::Conv(op.clone()))
+    Ok(layer)
 }
 
 /// Declines unless a convolution has small seams, and pads so that no image is too small for it.

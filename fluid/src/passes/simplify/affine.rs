@@ -72,9 +72,7 @@ fn absorb(graph: &mut Rewriter, mut product: GemmLike, affine: ChannelAffine) ->
         }
     }
     if factors.iter().any(|&factor| factor != 1.0) {
-        let mut weights = graph.take_constant(product.weights)?;
-        product.scale_weights(&mut weights, &factors)?;
-        product.weights = graph.add_constant(weights);
+        product.scale_sums(graph, &factors)?;
     }
     product.bias = Some(graph.add_constant(DenseTensor::from_slice(&[addends.len()], &addends)?));
     product.rebuild(graph)

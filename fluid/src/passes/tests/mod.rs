@@ -4,5 +4,6 @@ mod doubles;
 mod narrow;
 mod patterns;
 mod placement;
+mod quantized;
 mod random;
 mod traced;

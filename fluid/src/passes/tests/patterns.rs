@@ -18,7 +18,7 @@ fn window(stride: usize, pad: usize) -> Window {
 }
 
 impl Traced {
-    fn with_constant(&mut self, op: impl Op, x: ValueId, dims: &[usize]) -> ValueId {
+    pub fn with_constant(&mut self, op: impl Op, x: ValueId, dims: &[usize]) -> ValueId {
         let constant = self.constant(dims, 0.0);
         self.apply(op, &[x, constant])
     }
@@ -68,7 +68,7 @@ impl Traced {
     }
 
     /// The optimised program has every word of `present` and none of `absent`, and still gives `y`.
-    fn check(&self, y: ValueId, present: &[&str], absent: &[&str]) -> TestCaseResult {
+    pub fn check(&self, y: ValueId, present: &[&str], absent: &[&str]) -> TestCaseResult {
         let listing = self.listing(&[y], "cpu")?;
         prop_assert!(present.iter().all(|word| listing.contains(word)), "{listing}");
         prop_assert!(!absent.iter().any(|word| listing.contains(word)), "{listing}");

@@ -68,7 +68,14 @@ fn fake(op: &mut SourceOp, source: ScaleSource, restores: bool) -> Result<()> {
     };
     op.skip_operand(4);
     let ties_to_even = op.attr_or("round_type", 1_i64)? == 0;
-    op.emit(Quantize { levels: levels(bits) as f32, ties_to_even, restores }, &[x, scale])?;
+    // The steps are a value of their own, so that those of a weight survive constant folding.
+    let steps =
+        op.push(Quantize { levels: levels(bits) as f32, ties_to_even, restores: false }, &[x, scale])?;
+    if restores {
+        op.emit(Dequantize { levels: levels(bits) }, &[steps, scale])?;
+    } else {
+        op.give(steps)?;
+    }
 
     // A stored scale is often its own output variable, and must then keep its value.
     let is_bound = op.output_variables(1).iter().all(|&variable| op.scope.is_bound(variable));

@@ -24,23 +24,24 @@ register!(Int16<DenseConv>, "gemm_int16", F32, layout(Layout::Nhwc), precision(P
 /// The direct form of a convolution, which takes any window and any number of groups.
 pub(super) struct DenseConv {
     op: Conv2d,
-    weights: Weights,
+    /// A matrix for each group, with its rows ordered by tap and then by input channel.
+    pub weights: Weights,
     epilogue: PreparedEpilogue,
 }
 
 impl DenseConv {
-    /// A matrix for each group, with its rows ordered by tap and then by input channel.
-    pub fn weights(&self) -> &Weights {
-        &self.weights
-    }
-
     /// The layout of one group's weights, as floats.
-    fn packing(op: &Conv2d, context: &PrepareContext) -> Result<Packing, Decline> {
+    pub fn packing(op: &Conv2d, context: &PrepareContext) -> Result<Packing, Decline> {
         let [outputs, group_inputs, height, width] = dims4(constant_filter(context)?.dims());
         Ok(Packing::for_gemm(context.device.cpu().isa(), height * width * group_inputs, outputs / op.groups))
     }
 
-    fn new(cpu: &CpuContext, op: &Conv2d, filter: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+    pub fn new(
+        cpu: &CpuContext,
+        op: &Conv2d,
+        filter: &DenseTensor,
+        packing: Packing,
+    ) -> Result<Self, Decline> {
         let [_, _, height, width] = dims4(filter.dims());
         let weights = Weights::pack_filters(cpu, packing, filter.data()?, op.groups, height * width)?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use ukernel::{Activation, Arithmetic, Source};
+use ukernel::{Activation, Arithmetic, Quantiser, Source};
 
 use super::{F32, unless_overwritten};
 use crate::cpu::MOVE_COST;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
-use crate::ops::{Binary, Scale, Unary};
+use crate::ops::{Binary, Rounding, Scale, Unary};
 use crate::strided::Walk;
 use crate::{DenseTensor, DeviceContext, Result};
 
@@ -36,8 +36,15 @@ pub(crate) fn vector_form(op: Unary) -> Option<Activation> {
         Unary::Exp => Activation::Exp,
         Unary::Abs => Activation::Abs,
         Unary::Sqrt => Activation::Sqrt,
+        Unary::Quantize { rounding, step } => Activation::Quantise { quantiser: quantiser(rounding), step },
         Unary::Log | Unary::Rsqrt | Unary::Other(_) => return None,
     })
+}
+
+/// The micro-kernels' form of a quantised model's rounding.
+pub(super) fn quantiser(rounding: Rounding) -> Quantiser {
+    let Rounding { factor, min, max, ties_to_even } = rounding;
+    Quantiser { factor, min, max, ties_to_even }
 }
 
 /// The kernel of the operator `Op`, which applies a function to each element.

@@ -23,6 +23,7 @@ impl Geometry {
     pub fn of_layer(layer: &Layer, inputs: &[&DenseTensor]) -> Result<Self> {
         match layer {
             Layer::Conv(op) => Self::of_conv(op, inputs),
+            Layer::Quantized(op) => Self::of_conv(&op.product, inputs),
             Layer::Transposed(op) => Self::of_transposed(op, inputs),
         }
     }

@@ -19,8 +19,8 @@ use crate::{DenseTensor, DeviceContext, Precision, Result};
 register!(Linear, "gemm", F32, rank(1));
 register!(Int16<Linear>, "gemm_int16", F32, precision(Precision::Fast), rank(2));
 
-struct Linear {
-    weights: Weights,
+pub(super) struct Linear {
+    pub weights: Weights,
     epilogue: PreparedEpilogue,
 }
 
@@ -33,13 +33,18 @@ fn constant_matrix<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, D
 
 impl Linear {
     /// The layout of the weights, as floats.
-    fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
+    pub fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
         let dims = constant_matrix(context)?.dims();
         let depth_axis = usize::from(op.transpose[1]);
         Ok(Packing::for_gemm(context.device.cpu().isa(), dims[depth_axis], dims[1 - depth_axis]))
     }
 
-    fn new(cpu: &CpuContext, op: &MatMul, matrix: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
+    pub fn new(
+        cpu: &CpuContext,
+        op: &MatMul,
+        matrix: &DenseTensor,
+        packing: Packing,
+    ) -> Result<Self, Decline> {
         let row_len = matrix.dims()[1];
         let strides = if op.transpose[1] { [1, row_len] } else { [row_len, 1] };
         let weights = Weights::pack(cpu, packing, matrix.data()?, strides)?;

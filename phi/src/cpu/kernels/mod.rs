@@ -34,6 +34,7 @@ mod grid_sample;
 mod group_norm;
 mod index;
 mod int16;
+mod int8;
 mod interpolate;
 mod join;
 mod matmul;
@@ -52,6 +53,7 @@ mod ranks;
 mod recurrent;
 mod reduce;
 mod regions;
+mod rounded_depthwise;
 mod rows;
 mod select;
 mod set_slice;
@@ -76,6 +78,8 @@ use crate::{DType, DenseTensor, Op, Result};
 
 /// The element types of a kernel that computes in `float32` only.
 const F32: &[DType] = &[DType::F32];
+/// The operand of a quantised product that has another type.
+const INT8_WEIGHTS: &[(usize, &[DType])] = &[(1, &[DType::I8])];
 
 /// The operator's reference kernel, for extents that a tuned kernel does not cover.
 fn reference_launch(op: impl Op, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {

@@ -15,7 +15,9 @@ use super::conv_transpose::TransposedConv;
 use super::depthwise::Depthwise;
 use super::division::{Division, pieces};
 use super::geometry::Geometry;
+use super::int8::{HasInt8, Int8};
 use super::int16::{HasInt16, Int16};
+use super::rounded_depthwise::RoundedDepthwise;
 use super::rows::{Band, RowKernel, RowRequest};
 use super::strip::images;
 use super::tiling::Tiling;
@@ -24,7 +26,7 @@ use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, Specialise
 use crate::ops::{Conv2d, ConvStack, Layer, Op};
 use crate::{DType, DenseTensor, DeviceContext, Fact, Layout, Precision, Result};
 
-register!(Strips, "strips", F32, layout(Layout::Nhwc));
+register!(Strips, "strips", &[DType::F32, DType::I8], layout(Layout::Nhwc));
 register!(Int16<Strips>, "strips_int16", F32, layout(Layout::Nhwc), precision(Precision::Fast), rank(1));
 
 /// The most elements in all bands together. Only two are in use at a time, and short steps move more rows up.
@@ -96,6 +98,8 @@ fn supports_layer(layer: &Layer, context: &PrepareContext) -> Result<(), Decline
     match layer {
         Layer::Conv(op) if op.groups > 1 => Depthwise::supports(op, context),
         Layer::Conv(op) => DenseConv::supports(op, context),
+        Layer::Quantized(op) if RoundedDepthwise::supports(op, context).is_ok() => Ok(()),
+        Layer::Quantized(op) => Int8::<DenseConv>::supports(op, context),
         Layer::Transposed(op) if Tiling::supports(op, context).is_ok() => Ok(()),
         Layer::Transposed(op) => TransposedConv::supports(op, context),
     }
@@ -105,6 +109,10 @@ fn prepare_layer(layer: &Layer, context: &PrepareContext) -> Result<Box<dyn RowK
     Ok(match layer {
         Layer::Conv(op) if op.groups > 1 => Box::new(Depthwise::prepare(op, context)?),
         Layer::Conv(op) => Box::new(DenseConv::prepare(op, context)?),
+        Layer::Quantized(op) if RoundedDepthwise::supports(op, context).is_ok() => {
+            Box::new(RoundedDepthwise::prepare(op, context)?)
+        }
+        Layer::Quantized(op) => Box::new(DenseConv::prepare_int8(op, context)?),
         Layer::Transposed(op) if Tiling::supports(op, context).is_ok() => {
             Box::new(Tiling::prepare(op, context)?)
         }
@@ -131,6 +139,11 @@ impl Kernel for Strips {
         let work = self.op.multiply_adds(context.inputs) as usize + MOVE_COST * geometries.len();
         let division = Division::by_rows(&cpu, result.pixel_axis(1), result.channels, work);
         Ok(Arc::new(StripsLaunch { kernel: self, geometries, step_rows, band_lens, division }))
+    }
+
+    fn arithmetic(&self) -> Option<DType> {
+        let is_int8 = |layer: &Layer| matches!(layer, Layer::Quantized(op) if op.product.groups == 1);
+        if self.op.0.iter().any(is_int8) { Some(DType::I8) } else { None }
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {

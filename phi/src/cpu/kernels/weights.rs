@@ -125,7 +125,6 @@ impl Weights {
     }
 
     /// Multiplies each column of integer weights by its factor. The factors of all matrices follow each other.
-    #[allow(dead_code)]
     pub fn scale_columns(&mut self, factors: &[f32]) -> Result<()> {
         let [_, columns] = self.packing.size();
         let matrices = self.storage.data_mut()?.chunks_mut(self.packing.storage_len());

@@ -40,7 +40,7 @@ const RUN_LEN: usize = 72 << 10;
 /// Unused elements after each tile's points or sums, which keep the tiles out of each other's cache sets.
 const SKEW: usize = 16;
 
-struct Winograd {
+pub(super) struct Winograd {
     op: Conv2d,
     sub_filters: SubFilters,
     filter: Filter,
@@ -107,7 +107,7 @@ impl Prepare for Winograd {
         let sub_filters = SubFilters { down: height / 3, across: width / 3 };
         let direct = DenseConv::prepare(op, context)?;
         let filter = if constant.numel() < LARGE_WEIGHTS {
-            Filter::Small(Arc::new(transform_filter(context.device.cpu(), direct.weights(), sub_filters)?))
+            Filter::Small(Arc::new(transform_filter(context.device.cpu(), &direct.weights, sub_filters)?))
         } else {
             Filter::Large { direct: Arc::new(direct), transformed: OnceBox::new() }
         };
@@ -173,7 +173,7 @@ impl Kernel for Winograd {
                 None => {
                     // Callers that race here make the same weights, and none waits for another's transform.
                     let weights =
-                        Arc::new(transform_filter(context.device.cpu(), direct.weights(), self.sub_filters)?);
+                        Arc::new(transform_filter(context.device.cpu(), &direct.weights, self.sub_filters)?);
                     transformed.get_or_init(|| weights).clone()
                 }
             },

@@ -23,7 +23,7 @@ pub(super) fn apply(op: Unary, x: &str) -> Option<String> {
             call(op.name(), x, &[])
         }
         Unary::Other(function) if SAME_NAME.contains(&function) => call(function.name(), x, &[]),
-        Unary::Other(_) => return None,
+        Unary::Quantize { .. } | Unary::Other(_) => return None,
     })
 }
 

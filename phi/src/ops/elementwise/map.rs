@@ -24,6 +24,7 @@ impl Op for Unary {
             Self::Abs => "abs",
             Self::Sqrt => "sqrt",
             Self::Rsqrt => "rsqrt",
+            Self::Quantize { .. } => "quantize",
             Self::Other(function) => function.name(),
         }
     }

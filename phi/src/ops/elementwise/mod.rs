@@ -4,9 +4,11 @@ mod binary;
 mod compare;
 mod function;
 mod map;
+mod rounding;
 mod unary;
 
 pub use binary::Binary;
 pub use compare::Compare;
 pub use function::Function;
+pub use rounding::Rounding;
 pub use unary::{Scale, Unary};

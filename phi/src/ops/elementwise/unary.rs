@@ -4,9 +4,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::ops::Function;
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::wide::Number;
+use crate::ops::{Function, Rounding};
 
 /// A function applied to each element of a floating-point tensor.
 #[derive(Clone, Copy, Debug)]
@@ -54,11 +54,18 @@ pub enum Unary {
     Sqrt,
     /// `1 / sqrt(x)`.
     Rsqrt,
+    /// A quantiser whose scale is known at load.
+    Quantize {
+        /// How `x` is rounded to a step.
+        rounding: Rounding,
+        /// What one step is in the result.
+        step: f32,
+    },
     /// A function that has no tuned form.
     Other(Function),
 }
 
-compare_attributes!(Unary: Self::Relu, Self::Clip { min as bits, max as bits }, Self::LeakyRelu { slope as bits }, Self::HardSigmoid { slope as bits, offset as bits }, Self::HardSwish, Self::Sigmoid, Self::Swish, Self::Tanh, Self::Gelu, Self::GeluTanh, Self::Exp, Self::Log, Self::Abs, Self::Sqrt, Self::Rsqrt, Self::Other(function));
+compare_attributes!(Unary: Self::Relu, Self::Clip { min as bits, max as bits }, Self::LeakyRelu { slope as bits }, Self::HardSigmoid { slope as bits, offset as bits }, Self::HardSwish, Self::Sigmoid, Self::Swish, Self::Tanh, Self::Gelu, Self::GeluTanh, Self::Exp, Self::Log, Self::Abs, Self::Sqrt, Self::Rsqrt, Self::Quantize { rounding, step as bits }, Self::Other(function));
 
 impl Unary {
     /// The value of the function.
@@ -83,6 +90,7 @@ impl Unary {
             Self::Abs => x.abs(),
             Self::Sqrt => x.sqrt(),
             Self::Rsqrt => x.sqrt().recip(),
+            Self::Quantize { rounding, step } => (rounding.eval(x as f32) * step).into(),
             Self::Other(function) => function.eval(x),
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::ops::rules::{floats, one};
-use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, Shapes, evaluate};
+use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, Quantized, Shapes, evaluate};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// A channels-last convolution in a [`ConvStack`].
@@ -13,6 +13,8 @@ use crate::{DType, DenseTensor, Fact, Layout, Result};
 pub enum Layer {
     /// An ordinary convolution.
     Conv(Conv2d),
+    /// An ordinary convolution of a quantised model.
+    Quantized(Quantized<Conv2d>),
     /// A transposed convolution.
     Transposed(Conv2dTranspose),
 }
@@ -22,7 +24,17 @@ impl Layer {
     pub fn op(&self) -> &dyn Op {
         match self {
             Self::Conv(op) => op,
+            Self::Quantized(op) => op,
             Self::Transposed(op) => op,
+        }
+    }
+
+    /// Its window and its groups, unless it is transposed.
+    pub fn conv(&self) -> Option<&Conv2d> {
+        match self {
+            Self::Conv(op) => Some(op),
+            Self::Quantized(op) => Some(&op.product),
+            Self::Transposed(_) => None,
         }
     }
 
@@ -30,6 +42,7 @@ impl Layer {
     pub fn epilogue(&self) -> Epilogue {
         match self {
             Self::Conv(op) => op.epilogue,
+            Self::Quantized(op) => op.product.epilogue,
             Self::Transposed(op) => op.epilogue,
         }
     }
@@ -74,7 +87,10 @@ impl Op for ConvStack {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<PerResult<DType>> {
-        floats(self, inputs)
+        for (layer, own) in self.layers() {
+            layer.op().dtypes(&[&inputs[..1], &inputs[own]].concat())?;
+        }
+        floats(self, &inputs[..1])
     }
 
     fn shapes(&self, inputs: &[&Fact]) -> Shapes {

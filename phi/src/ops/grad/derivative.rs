@@ -46,7 +46,7 @@ impl Derivative {
             }
             Unary::Log => v.recip(),
             // The translator never asks for the derivative of one of these.
-            Unary::Other(_) => f64::NAN,
+            Unary::Quantize { .. } | Unary::Other(_) => f64::NAN,
             Unary::Abs => f64::from(v > 0.0) - f64::from(v < 0.0),
         }
     }

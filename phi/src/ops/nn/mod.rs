@@ -11,6 +11,7 @@ mod normalize;
 pub(super) mod pixels;
 mod pool;
 mod quantize;
+mod quantized_product;
 mod resample;
 mod window;
 
@@ -26,6 +27,7 @@ pub use normalize::{BatchNorm, LayerNorm, Softmax};
 pub(crate) use pool::Regions;
 pub use pool::{Pool2d, PoolPeaks, PoolRegion, Pooling};
 pub use quantize::{Dequantize, Quantize};
+pub use quantized_product::{Product, Quantization, Quantized};
 pub use resample::{Filter, Resample};
 pub(crate) use window::WindowAxis;
 pub use window::{Padding, Window};

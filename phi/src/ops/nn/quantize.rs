@@ -2,7 +2,7 @@
 
 use crate::ops::identity::{bits, compare_attributes};
 use crate::ops::rules::floats;
-use crate::ops::{Binary, Op, PerResult, Shapes, evaluate};
+use crate::ops::{Binary, Op, PerResult, Rounding, Shapes, evaluate};
 use crate::{DType, DenseTensor, Fact, Result, Scalar};
 
 /// Rounds to one of `levels` steps on each side of zero. Operands: the tensor, and the size of the last step,
@@ -22,12 +22,34 @@ pub struct Quantize {
 
 compare_attributes!(Quantize: Self { levels as bits, ties_to_even, restores });
 
+/// With more steps than this, `f32` could not tell a tie.
+const MAX_FIXED_LEVELS: f32 = (1 << 20) as f32;
+
 impl Quantize {
+    /// The same rounding as a rule that has the scale in it, unless the scale or the levels are out of the ordinary.
+    pub fn rounding(&self, scale: f32) -> Option<Rounding> {
+        let factor = self.factor(scale);
+        let has_whole_levels = (1.0..=MAX_FIXED_LEVELS).contains(&self.levels) && self.levels.fract() == 0.0;
+        if !(has_whole_levels && scale >= 0.0 && factor.is_normal()) {
+            return None;
+        }
+        let in_steps = Self { restores: false, ..*self };
+        let min = in_steps.eval(f32::NEG_INFINITY, scale);
+        let max = in_steps.eval(f32::INFINITY, scale);
+        Some(Rounding { factor, min, max, ties_to_even: self.ties_to_even })
+    }
+
+    /// The number of steps in one unit of the operand.
     #[inline]
-    pub(crate) fn eval(&self, x: f32, scale: f32) -> f32 {
+    fn factor(&self, scale: f32) -> f32 {
         // Paddle keeps a scale of zero from dividing in just this way.
         let divisor = if scale <= 1e-30 { scale + 1e-6 } else { scale };
-        let factor = self.levels * divisor.recip();
+        self.levels * divisor.recip()
+    }
+
+    #[inline]
+    pub(crate) fn eval(&self, x: f32, scale: f32) -> f32 {
+        let factor = self.factor(scale);
         let step = if self.ties_to_even {
             (factor * x).round_ties_even().max(-self.levels - 1.0).min(self.levels)
         } else {

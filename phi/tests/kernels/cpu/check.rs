@@ -31,6 +31,8 @@ pub struct Case {
     /// The operands whose values are known when the kernel is prepared. Of the others only the ranks are.
     constants: Vec<usize>,
     precision: Precision,
+    /// Whether an instruction set other than the model of AVX-512 may leave the case to the reference kernel.
+    may_be_declined: bool,
 }
 
 /// What a kernel computed on one instruction set.
@@ -41,7 +43,13 @@ pub struct Outcome {
 
 impl Case {
     pub fn new(op: impl Op, inputs: impl Into<Vec<DenseTensor>>) -> Self {
-        Self { op: Arc::new(op), inputs: inputs.into(), constants: Vec::new(), precision: Precision::Exact }
+        Self {
+            op: Arc::new(op),
+            inputs: inputs.into(),
+            constants: Vec::new(),
+            precision: Precision::Exact,
+            may_be_declined: false,
+        }
     }
 
     /// A product by constant weights, with random operands. `op` makes the operator for an epilogue.
@@ -62,6 +70,10 @@ impl Case {
 
     pub fn in_fast_precision(self) -> Self {
         Self { precision: Precision::Fast, ..self }
+    }
+
+    pub fn where_a_kernel_takes_it(self) -> Self {
+        Self { may_be_declined: true, ..self }
     }
 
     /// The name of the kernel that takes the case on the model of AVX-512, which every processor can run.
@@ -121,6 +133,9 @@ impl Case {
     pub fn outcomes(&self) -> Result<Vec<Outcome>, TestCaseError> {
         let mut outcomes = Vec::new();
         for isa in Isa::available().into_iter().chain([Isa::WIDE_PORTABLE]) {
+            if self.may_be_declined && isa != Isa::WIDE_PORTABLE && self.select(isa)?.info.is_reference() {
+                continue;
+            }
             let results = self.run_in_every_way(&self.prepare(isa)?, isa)?;
             outcomes.push(Outcome { isa, results });
         }

@@ -8,6 +8,7 @@ mod elementwise;
 mod fourier;
 mod images;
 mod int16;
+mod int8;
 mod matmul;
 mod movement;
 mod recurrent;
