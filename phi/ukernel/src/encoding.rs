@@ -35,7 +35,7 @@ const _: () = {
 /// A group of weights whose largest is smaller than this is stored as zeros.
 const NEGLIGIBLE: f32 = 1e-30;
 /// The columns of the widest panel.
-pub(crate) const MAX_PANEL_WIDTH: usize = 64;
+const MAX_PANEL_WIDTH: usize = 64;
 
 /// The rule by which a quantised model rounds an operand: to `round(clamp(factor * x, min, max))`.
 #[derive(Clone, Copy, Debug, PartialEq)]

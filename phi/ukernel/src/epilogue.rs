@@ -15,6 +15,8 @@ pub struct EpilogueArgs<'a> {
     pub bias: Option<&'a [f32]>,
     /// The residual, which is as large as the result.
     pub residual: Option<Matrix<'a>>,
+    /// Whether the residual is what the result's memory holds, instead. Only integer products can take that.
+    pub overwrites_residual: bool,
     /// The function that follows both additions.
     pub activation: Activation,
     /// The last step, as `[scale, shift]`.

@@ -14,6 +14,11 @@ pub struct Isa(Kind);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Portable,
+    /// NEON, which may have integer dot products too.
+    #[cfg(target_arch = "aarch64")]
+    Neon {
+        has_sdot: bool,
+    },
     #[cfg(target_arch = "x86_64")]
     Avx2,
     /// AVX2 with integer dot products.
@@ -48,11 +53,13 @@ impl VectorShape {
 
 impl Isa {
     /// The name of every instruction set on any platform, slowest first.
-    pub const NAMES: [&str; 4] = ["portable", "avx2", "avx-vnni", "avx512"];
+    pub const NAMES: [&str; 5] = ["portable", "neon", "avx2", "avx-vnni", "avx512"];
 
     /// The instruction sets of this processor, slowest first. Never empty.
     pub fn available() -> Vec<Self> {
         let mut found = vec![Self(Kind::Portable)];
+        #[cfg(target_arch = "aarch64")]
+        found.push(Self(Kind::Neon { has_sdot: std::arch::is_aarch64_feature_detected!("dotprod") }));
         #[cfg(target_arch = "x86_64")]
         if Avx2::is_detected() {
             found.push(Self(Kind::Avx2));
@@ -74,6 +81,8 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self.0 {
             Kind::Portable => "portable",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon { .. } => "neon",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "avx2",
             #[cfg(target_arch = "x86_64")]
@@ -93,6 +102,8 @@ impl Isa {
     pub(crate) fn shape(self) -> VectorShape {
         match self.0 {
             Kind::Portable => VectorShape::of::<Portable>(),
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon { .. } => VectorShape::of::<simd::Neon>(),
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 | Kind::AvxVnni => VectorShape::of::<Avx2>(),
             #[cfg(target_arch = "x86_64")]
@@ -111,6 +122,8 @@ impl Isa {
         unsafe {
             match self.0 {
                 Kind::Portable => Portable::enter(routine),
+                #[cfg(target_arch = "aarch64")]
+                Kind::Neon { .. } => simd::Neon::enter(routine),
                 #[cfg(target_arch = "x86_64")]
                 Kind::Avx2 | Kind::AvxVnni => Avx2::enter(routine),
                 #[cfg(target_arch = "x86_64")]
@@ -125,6 +138,9 @@ impl Isa {
     pub(crate) fn word_for_int16(self) -> Option<Word> {
         match self.0 {
             Kind::Portable => None,
+            // NEON widens four 16-bit products at a time, which is no more than a multiply-add of floats takes.
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon { .. } => None,
             // Without VNNI, the multiplication and the addition take turns on the two ports that `f32` would use.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 { has_vnni: false } => None,
@@ -139,6 +155,10 @@ impl Isa {
     pub(crate) fn word_for_int8(self, may_be_negative: bool) -> Option<Word> {
         match (self.0, may_be_negative) {
             (Kind::Portable, _) => None,
+            #[cfg(target_arch = "aarch64")]
+            (Kind::Neon { has_sdot: true }, _) => Some(Word::Quad),
+            #[cfg(target_arch = "aarch64")]
+            (Kind::Neon { has_sdot: false }, _) => None,
             #[cfg(target_arch = "x86_64")]
             (Kind::Avx2, true) => Some(Word::Pair),
             #[cfg(target_arch = "x86_64")]
@@ -160,6 +180,8 @@ impl Isa {
         // SAFETY: an `Isa` exists only for instructions that were detected.
         unsafe {
             match (self.0, word) {
+                #[cfg(target_arch = "aarch64")]
+                (Kind::Neon { has_sdot: true }, Word::Quad) => simd::NeonQuads::enter(routine),
                 #[cfg(target_arch = "x86_64")]
                 (Kind::Avx2, Word::Pair) => simd::Avx2Pairs::enter(routine),
                 #[cfg(target_arch = "x86_64")]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::encoding::{Encoding, Quantiser, Rounding, SCALES, WEIGHTS};
+use crate::encoding::{Encoding, Group, Quantiser, Rounding, SCALES, WEIGHTS};
 use crate::isa::VectorShape;
 use crate::{Isa, Matrix, MatrixMut, transpose};
 
@@ -202,11 +202,10 @@ impl Packed<'_> {
         self.packing
     }
 
-    /// Adds `x` times one row of an encoded matrix to `sums`. It is slow, and serves only rare rows.
-    pub(crate) fn add_decoded_row(&self, row: usize, x: f32, sums: &mut [f32]) {
-        let Packing { depth, panel_width, encoding, .. } = self.packing;
+    /// Adds `x` times one row of an encoded matrix, which is in `group`, to `sums`. It is slow, and serves only rare rows.
+    pub(crate) fn add_decoded_row(&self, group: &Group, row: usize, x: f32, sums: &mut [f32]) {
+        let Packing { panel_width, encoding, .. } = self.packing;
         let encoding = encoding.expect("the panels hold integers");
-        let group = encoding.groups(depth).find(|group| group.terms.contains(&row)).expect("the row exists");
         let term = row - group.terms.start;
         let word_row = group.first_row + WEIGHTS + term / encoding.word.len();
         let panel_rows = self.packing.panel_rows();

@@ -98,6 +98,10 @@ impl Kernel for DenseConv {
     fn is_prepacked(&self, operand: usize) -> bool {
         operand == 1
     }
+
+    fn may_overwrite(&self, operand: usize) -> bool {
+        self.weights.packing.is_integer() && self.epilogue.is_residual(operand)
+    }
 }
 
 /// Whether each position along this axis reads just the pixel at the same position.

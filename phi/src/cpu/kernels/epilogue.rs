@@ -32,6 +32,11 @@ impl PreparedEpilogue {
         Ok(Self { epilogue, constant_args: EpilogueArgs { activation, affine, ..EpilogueArgs::default() } })
     }
 
+    /// Whether this operand of the operator is the residual.
+    pub fn is_residual(&self, operand: usize) -> bool {
+        self.epilogue.residual_in(&[0, 1, 2, 3]) == Some(operand)
+    }
+
     /// The arguments for all steps but the residual, given the operator's operands.
     pub fn args_without_residual<'a>(&self, inputs: &[&'a DenseTensor]) -> Result<EpilogueArgs<'a>> {
         let mut args: EpilogueArgs<'a> = self.constant_args;
@@ -60,7 +65,11 @@ impl PreparedEpilogue {
                 multiply(&EpilogueArgs::default(), product.data_mut()?)?;
                 return self.epilogue.apply(product, channel_axis, inputs, out);
             }
-            args.residual = Some(Matrix::new(residual.data()?, dims[channel_axis]));
+            if residual.has_data() {
+                args.residual = Some(Matrix::new(residual.data()?, dims[channel_axis]));
+            } else {
+                args.overwrites_residual = true;
+            }
         }
         multiply(&args, out.data_mut()?)
     }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use ukernel::Packing;
 
-use crate::Result;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
+use crate::{DType, Result};
 
 /// With fewer columns, rounding an element of the left operand costs more than its cheaper products save.
 const MIN_COLUMNS: usize = 24;
 /// With fewer terms, converting a sum costs more than its cheaper products save.
 const MIN_DEPTH: usize = 24;
 /// With fewer weights, finding a row's scale costs more than its cheaper products save.
-const MIN_WEIGHTS: usize = 2 << 10;
+const MIN_WEIGHTS: usize = 4 << 10;
 /// If the largest weight is in this range, the scales neither overflow nor vanish.
 const ORDINARY_WEIGHTS: std::ops::Range<f32> = 1e-15..1e15;
 
@@ -47,6 +47,10 @@ impl<K: HasInt16> Prepare for Int16<K> {
 impl<K: Kernel> Kernel for Int16<K> {
     fn specialise(self: Arc<Self>, context: &SpecialiseContext) -> Result<Arc<dyn Launch>> {
         self.0.clone().specialise(context)
+    }
+
+    fn arithmetic(&self) -> Option<DType> {
+        Some(DType::I16)
     }
 
     fn is_prepacked(&self, operand: usize) -> bool {

@@ -93,6 +93,10 @@ impl Kernel for Linear {
     fn is_prepacked(&self, operand: usize) -> bool {
         operand == 1
     }
+
+    fn may_overwrite(&self, operand: usize) -> bool {
+        self.weights.packing.is_integer() && self.epilogue.is_residual(operand)
+    }
 }
 
 /// A [`Linear`] for a left operand of one size.

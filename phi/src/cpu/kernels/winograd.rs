@@ -9,22 +9,24 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ukernel::winograd::{FILTER_TRANSFORM, POINTS, Padding, SIDE, Tiles, transform_image, transform_sums};
-use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut};
+use ukernel::{EpilogueArgs, Image, Matrix, MatrixMut, Packing};
 
 use super::conv::DenseConv;
 use super::division::{Axis, Division, Parts, pieces};
 use super::epilogue::PreparedEpilogue;
 use super::geometry::Geometry;
+use super::int16::{self, HasInt16, Int16};
 use super::strip::images;
 use super::weights::{Weights, constant_filter};
-use super::{F32, dims4};
+use super::{F32, dims4, product};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::Conv2d;
 use crate::sync::OnceBox;
-use crate::{DenseTensor, DeviceContext, Layout, Result};
+use crate::{DenseTensor, DeviceContext, Layout, Precision, Result};
 
 register!(Winograd, "winograd", F32, layout(Layout::Nhwc), rank(2));
+register!(Int16<Winograd>, "winograd_int16", F32, layout(Layout::Nhwc), precision(Precision::Fast), rank(3));
 
 /// With fewer channels on either side, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 16;
@@ -63,6 +65,11 @@ struct SubFilters {
 }
 
 impl SubFilters {
+    fn of(filter: &DenseTensor) -> Self {
+        let [_, _, height, width] = dims4(filter.dims());
+        Self { down: height / 3, across: width / 3 }
+    }
+
     fn count(self) -> usize {
         self.down * self.across
     }
@@ -103,11 +110,11 @@ impl Prepare for Winograd {
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
         let constant = constant_filter(context)?;
-        let [_, _, height, width] = dims4(constant.dims());
-        let sub_filters = SubFilters { down: height / 3, across: width / 3 };
+        let sub_filters = SubFilters::of(constant);
         let direct = DenseConv::prepare(op, context)?;
         let filter = if constant.numel() < LARGE_WEIGHTS {
-            Filter::Small(Arc::new(transform_filter(context.device.cpu(), &direct.weights, sub_filters)?))
+            let packing = point_packing(&direct.weights, sub_filters);
+            Filter::Small(transform_filter(context.device.cpu(), &direct.weights, sub_filters, packing)?)
         } else {
             Filter::Large { direct: Arc::new(direct), transformed: OnceBox::new() }
         };
@@ -115,23 +122,58 @@ impl Prepare for Winograd {
     }
 }
 
+/// Each point's values are scaled on their own, so the transforms only about double the error of direct integers.
+impl HasInt16 for Winograd {
+    fn gains_by_int16(_: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
+        let [outputs, inputs, _, _] = dims4(constant_filter(context)?.dims());
+        int16::narrowed(Packing::for_gemm(context.device.cpu().isa(), inputs, outputs))?;
+        Ok(())
+    }
+
+    fn prepare_int16(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
+        let constant = constant_filter(context)?;
+        int16::require_ordinary(constant.data()?)?;
+        let sub_filters = SubFilters::of(constant);
+        // Only floats are exact enough to be transformed, and those are not kept, so the transform cannot wait.
+        let floats = DenseConv::prepare(op, context)?;
+        let packing = int16::narrowed(point_packing(&floats.weights, sub_filters))?;
+        let weights = transform_filter(context.device.cpu(), &floats.weights, sub_filters, packing)?;
+        let filter = if constant.numel() < LARGE_WEIGHTS {
+            Filter::Small(weights)
+        } else {
+            let transformed = OnceBox::new();
+            transformed.get_or_init(|| weights);
+            Filter::Large { direct: Arc::new(DenseConv::prepare_int16(op, context)?), transformed }
+        };
+        Ok(Self { op: op.clone(), sub_filters, filter, epilogue: PreparedEpilogue::new(op.epilogue)? })
+    }
+}
+
+/// The layout of one point's matrix in floats, with the panels of the direct form.
+fn point_packing(direct: &Weights, sub_filters: SubFilters) -> Packing {
+    direct.packing.with_depth(direct.packing.depth() / (9 * sub_filters.count()))
+}
+
 /// Transforms the weights of the direct form into a matrix for each point of each sub-filter.
 ///
 /// A direct panel holds one `[inputs, panel width]` slice for each tap, in row-major order of the taps. A transformed
 /// panel is one such slice: a weighted sum of a sub-filter's nine. The sum is taken down the filter's columns first,
 /// and that result serves all six points in a row of the 6x6 grid.
-fn transform_filter(cpu: &CpuContext, direct: &Weights, sub_filters: SubFilters) -> Result<Weights> {
+fn transform_filter(
+    cpu: &CpuContext,
+    direct: &Weights,
+    sub_filters: SubFilters,
+    packing: Packing,
+) -> Result<Arc<Weights>> {
     let direct_depth = direct.packing.depth();
-    let inputs = direct_depth / (9 * sub_filters.count());
     let filter_width = 3 * sub_filters.across;
     let taps = direct.elements()?;
-    let packing = direct.packing.with_depth(inputs);
 
-    Weights::from_buffered_panels(
+    let weights = Weights::from_buffered_panels(
         cpu,
         packing,
         sub_filters.count() * POINTS,
-        3 * inputs,
+        3 * packing.depth(),
         |panel, buffer, out| {
             let sub_filter = panel.matrix / POINTS;
             let point = panel.matrix % POINTS;
@@ -146,7 +188,8 @@ fn transform_filter(cpu: &CpuContext, direct: &Weights, sub_filters: SubFilters)
             }
             weighted_sum(column_sums, tap_len, FILTER_TRANSFORM[point_x], out);
         },
-    )
+    )?;
+    Ok(Arc::new(weights))
 }
 
 /// Fills `out` with the weighted sum of three slices of `terms` that start `stride` elements apart.
@@ -172,8 +215,9 @@ impl Kernel for Winograd {
                 Some(weights) => weights.clone(),
                 None => {
                     // Callers that race here make the same weights, and none waits for another's transform.
+                    let packing = point_packing(&direct.weights, self.sub_filters);
                     let weights =
-                        Arc::new(transform_filter(context.device.cpu(), &direct.weights, self.sub_filters)?);
+                        transform_filter(context.device.cpu(), &direct.weights, self.sub_filters, packing)?;
                     transformed.get_or_init(|| weights).clone()
                 }
             },
@@ -358,7 +402,7 @@ impl Task<'_> {
             let columns = point * outputs..(point + 1) * outputs;
             let residual = addend.map(|addend| addend.block(0..tiles, columns.clone()));
             let epilogue = EpilogueArgs { residual, ..EpilogueArgs::default() };
-            ukernel::gemm(left.into(), weights, &epilogue, sums.block(0..tiles, columns));
+            product::gemm(self.cpu, left.into(), weights, &epilogue, sums.block(0..tiles, columns))?;
         }
         Ok(())
     }

@@ -1,16 +1,24 @@
 //! The 16-bit products of `Precision::Fast`.
 
-use phi::ops::{Conv2d, Epilogue, MatMul, Unary};
+use phi::ops::{Conv2d, ConvStack, Epilogue, Layer, MatMul, Unary};
 use phi::{DenseTensor, Layout};
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
 use super::check::{Case, Outcome};
+use super::convolution::{FULL_EPILOGUE, same_padding};
 use crate::cases::{Tolerance, epilogue, filter_size, noise, seeded, window};
 
 /// Rounding errs by about `sqrt(depth / 12) / 32700` of a typical sum, which is 2e-4 for the longest group. The worst
 /// of many sums is some five times that, and an epilogue may scale it.
 const INT16: Tolerance = Tolerance::of_sum(2e-3);
+
+/// Winograd's transforms magnify the rounding of each point a few times.
+const WINOGRAD: Tolerance = Tolerance::of_sum(5e-3);
+
+fn conv(groups: usize, epilogue: Epilogue) -> Conv2d {
+    Conv2d { window: same_padding(1), groups, layout: Layout::Nhwc, epilogue }
+}
 
 fn linear(x: DenseTensor, weights: DenseTensor) -> Case {
     Case::new(MatMul::default(), [x, weights]).with_constants(&[1]).in_fast_precision()
@@ -27,7 +35,7 @@ proptest! {
     fn fully_connected(
         rows in 1..20_usize,
         depth in prop_oneof![64..200_usize, 500..1100_usize],
-        columns in 48..140_usize,
+        columns in 64..140_usize,
         is_transposed: bool,
         epilogue in epilogue(),
     ) {
@@ -39,7 +47,7 @@ proptest! {
     #[test]
     fn convolution(
         [height, width] in [1..7_usize, 1..7],
-        [inputs, outputs] in [64..80_usize, 48..70],
+        [inputs, outputs] in [64..80_usize, 64..80],
         groups in 1..3_usize,
         [filter_height, filter_width] in filter_size(),
         window in window(),
@@ -49,14 +57,38 @@ proptest! {
         let x = [1, height, width, groups * inputs];
         let filter = [groups * outputs, inputs, filter_height, filter_width];
         let depth = inputs * filter_height * filter_width;
-        Case::product(op, epilogue, &x, &filter, depth)?.in_fast_precision().agrees_within(INT16)?;
+        let case = Case::product(op, epilogue, &x, &filter, depth)?.in_fast_precision();
+        case.agrees_within(if case.kernel_on_model()? == "winograd_int16" { WINOGRAD } else { INT16 })?;
     }
 }
 
 #[test]
 fn products_with_several_sweeps_larger_than_the_cache() -> TestCaseResult {
-    linear(noise(&[150, 64], 1.0), noise(&[64, 50], 0.25)).agrees_within(INT16)?;
+    linear(noise(&[150, 64], 1.0), noise(&[64, 70], 0.25)).agrees_within(INT16)?;
     linear(noise(&[300, 1100], 1.0), noise(&[1100, 250], 0.06)).divides_between(2)
+}
+
+/// A large filter serves the small image directly, and the other one by Winograd's method.
+#[test]
+fn both_forms_of_a_filter_larger_than_the_cache() -> TestCaseResult {
+    for (side, tolerance) in [(3, INT16), (13, WINOGRAD)] {
+        let op = |epilogue| conv(1, epilogue);
+        let case = Case::product(op, FULL_EPILOGUE, &[1, side, side, 144], &[128, 144, 3, 3], 9 * 144)?;
+        let case = case.in_fast_precision();
+        prop_assert_eq!(case.kernel_on_model()?, "winograd_int16");
+        case.agrees_within(tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stack_mixes_integers_and_floats() -> TestCaseResult {
+    let layers = [64, 1, 1].map(|groups| Layer::Conv(conv(groups, Epilogue::default())));
+    let filters = [noise(&[64, 1, 3, 3], 0.6), noise(&[70, 64, 1, 1], 0.25), noise(&[8, 70, 1, 1], 0.25)];
+    let inputs = [&[noise(&[2, 9, 7, 64], 1.0)], &filters[..]].concat();
+    let case = Case::new(ConvStack(layers.into()), inputs).with_constants(&[1, 2, 3]).in_fast_precision();
+    prop_assert_eq!(case.kernel_on_model()?, "strips_int16");
+    case.agrees_within(INT16)
 }
 
 /// Parallel vectors make the largest sum that their norms allow, and a lone element the largest integer.
@@ -65,12 +97,12 @@ fn no_operands_overflow() -> TestCaseResult {
     let relative = Tolerance { relative: 1e-3, absolute: 0.0 };
     for depth in [64, 511, 512, 1500] {
         for x in [1.0, -1.0, 1e-32, 1e-17, 1e17, -1e32] {
-            linear(filled(&[2, depth], x)?, filled(&[depth, 48], 0.75)?).agrees_within(relative)?;
+            linear(filled(&[2, depth], x)?, filled(&[depth, 64], 0.75)?).agrees_within(relative)?;
         }
         let mut lone = filled(&[1, depth], 0.0)?;
         lone.data_mut()?[3] = -f32::MAX;
-        let mut weights = filled(&[depth, 48], 0.0)?;
-        weights.data_mut::<f32>()?[3 * 48..4 * 48].fill(-0.5);
+        let mut weights = filled(&[depth, 64], 0.0)?;
+        weights.data_mut::<f32>()?[3 * 64..4 * 64].fill(-0.5);
         linear(lone, weights).agrees_within(relative)?;
     }
     Ok(())
@@ -84,11 +116,11 @@ fn rows_of_any_size_are_equally_exact() -> TestCaseResult {
     for size in sizes {
         rows.extend(row.data::<f32>()?.iter().map(|x| x * size));
     }
-    let case = linear(DenseTensor::from_slice(&[sizes.len(), 100], &rows)?, noise(&[100, 48], 0.2));
+    let case = linear(DenseTensor::from_slice(&[sizes.len(), 100], &rows)?, noise(&[100, 64], 0.2));
     for Outcome { isa, results } in case.outcomes()? {
         let results = results[0].data::<f32>()?;
-        for (got, size) in results.chunks(48).zip(sizes) {
-            let want: Vec<_> = results[..48].iter().map(|sum| sum * size).collect();
+        for (got, size) in results.chunks(64).zip(sizes) {
+            let want: Vec<_> = results[..64].iter().map(|sum| sum * size).collect();
             Tolerance { relative: 1e-5, absolute: 0.0 }.check(
                 got,
                 &want,

@@ -34,7 +34,7 @@ const SWEEP_LEN: usize = 4 << 10;
 
 /// Computes `out = epilogue(rows * weights)`. It takes as many rows as `out` has, which must be whole image rows.
 pub fn gemm(rows: Rows, weights: Packed, epilogue: &EpilogueArgs, out: MatrixMut) {
-    assert!(!weights.packing.is_integer());
+    assert!(!weights.packing.is_integer() && !epilogue.overwrites_residual);
     if let Some(operands) = Operands::check(rows, weights, epilogue, out) {
         // SAFETY: the operands were checked.
         unsafe { weights.packing.isa.enter(&Gemm(operands)) }

@@ -183,6 +183,13 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                     ($first:expr, $count:expr) => {
                         let mut k = $first;
                         let end = k + $count;
+                        while V::MULTIPLIES_BY_LANE && k + 4 <= end {
+                            prefetch(ahead);
+                            Self::four_steps(&mut sums, &tile.rows, k, weights);
+                            weights = weights.add(4 * WIDTH * V::LANES);
+                            k += 4;
+                            ahead = ahead.wrapping_add(4 * tile.prefetch_step);
+                        }
                         // Where one request for a cache line serves four steps, they share the loop's overhead too.
                         while V::UNROLLS && (PLAIN || tile.prefetches_slowly()) && k + 4 <= end {
                             prefetch(ahead);
@@ -237,6 +244,37 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                 out = out.wrapping_add(ROWS * out_stride);
                 offset += tile.advance;
             }
+        }
+    }
+
+    /// Takes the steps from `k` to `k + 3`, with one load of each row. The sums are those of four single steps.
+    ///
+    /// # Safety
+    /// The first `ROWS` rows must have those elements, and four rows of the panel must be readable at `weights`.
+    #[inline(always)]
+    unsafe fn four_steps<V: Vector>(
+        sums: &mut [[V; WIDTH]; ROWS],
+        rows: &[*const f32; MAX_ROWS],
+        k: usize,
+        weights: *const f32,
+    ) {
+        // SAFETY: the caller vouches for both operands.
+        unsafe {
+            let mut elements = [V::splat(0.0); ROWS];
+            for row in 0..ROWS {
+                elements[row] = V::load(rows[row].add(k));
+            }
+            macro_rules! steps {
+                ($($lane:literal)*) => {$(
+                    for column in 0..WIDTH {
+                        let factors = V::load(weights.add(($lane * WIDTH + column) * V::LANES));
+                        for row in 0..ROWS {
+                            sums[row][column] = factors.mul_add_lane::<$lane>(elements[row], sums[row][column]);
+                        }
+                    }
+                )*};
+            }
+            steps!(0 1 2 3);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Four lanes on whatever the target always has: SSE2 on x86-64, NEON on AArch64.
+//! Four lanes on whatever the target always has, such as SSE2 on x86-64.
 
 use wide::{f32x4, u32x4};
 
@@ -9,9 +9,9 @@ pub(crate) type Portable = f32x4;
 
 impl Vector for f32x4 {
     const LANES: usize = 4;
-    // NEON has 32 registers and FMA. SSE2 has 16, and a product needs one of its own.
-    const TILE_ROWS: &[usize] = if cfg!(target_arch = "aarch64") { &[8, 8, 8] } else { &[8, 5] };
-    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    // SSE2 has no multiply-add, so a product needs a register of its own.
+    const TILE_ROWS: &[usize] = &[8, 5];
+    const REGISTERS: usize = 16;
     /// The number of selected lanes.
     type Mask = usize;
 

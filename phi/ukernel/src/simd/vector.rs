@@ -5,6 +5,10 @@ use std::ops::{Add, Div, Mul, Sub};
 /// The [heights of GEMM tiles](Vector::TILE_ROWS) that fit 32 registers of 16 lanes.
 pub(super) const AVX512_TILE_ROWS: &[usize] = &[8, 8, 8, 6];
 
+/// The heights that fit 32 registers of 4 lanes, when each row also takes one for its next four elements.
+#[cfg(target_arch = "aarch64")]
+pub(super) const NEON_TILE_ROWS: &[usize] = &[8, 8, 7];
+
 /// A computation that is generic over instruction set, with its arguments.
 pub(crate) trait Routine {
     /// Does the computation with vectors of type `V`.
@@ -30,6 +34,8 @@ pub(crate) trait Vector:
     const PANEL_VECTORS: usize = Self::TILE_ROWS.len();
     /// Whether a GEMM step is so short that its loop should be unrolled.
     const UNROLLS: bool = false;
+    /// Whether it has four lanes and [`Self::mul_add_lane`], so that one load of a row serves four GEMM steps.
+    const MULTIPLIES_BY_LANE: bool = false;
     /// Selects the first lanes of a vector.
     type Mask: Copy;
 
@@ -87,6 +93,11 @@ pub(crate) trait Vector:
     fn max_lanes(self) -> f32;
     /// A bit for each lane that is not zero. NaN counts as not zero.
     fn nonzero_lanes(self) -> u64;
+
+    /// Computes `self * factors[LANE] + addend`. It exists only with [`Self::MULTIPLIES_BY_LANE`].
+    fn mul_add_lane<const LANE: i32>(self, _factors: Self, _addend: Self) -> Self {
+        unreachable!("these instructions take no single lane")
+    }
 
     /// Limits each lane to the range from zero to a positive `max`. NaN may become either limit.
     #[inline(always)]

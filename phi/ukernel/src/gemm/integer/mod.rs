@@ -9,8 +9,8 @@ mod tile;
 
 use std::ops::Range;
 
-use round::{ROW_STRIDE, RoundRows};
-use tile::Tile;
+use round::{BATCH, ROW_STRIDE, RoundRows};
+use tile::{Addend, Tile};
 
 use super::lookahead::{Lookahead, lookahead};
 use super::operands::{Operands, Rows};
@@ -27,7 +27,7 @@ const LONG_SWEEP: usize = 288;
 
 /// The length of the scratch that [`gemm_integer`] needs for this many rows.
 pub fn integer_scratch_len(rows: usize, weights: Packed) -> usize {
-    rows_per_sweep(rows, weights) * ROW_STRIDE
+    rows_per_sweep(rows, weights).next_multiple_of(BATCH) * ROW_STRIDE
 }
 
 /// Computes `out = epilogue(rows * weights)` as [`gemm`](super::gemm()) does, for weights that are integers.
@@ -40,7 +40,7 @@ pub fn gemm_integer(
 ) {
     let encoding = weights.packing.encoding.expect("the weights are integers");
     let sweep_rows = rows_per_sweep(out.rows, weights);
-    let rounded = scratch[..sweep_rows * ROW_STRIDE].as_mut_ptr();
+    let rounded = scratch[..integer_scratch_len(out.rows, weights)].as_mut_ptr();
     if let Some(operands) = Operands::check(rows, weights, epilogue, out) {
         let product = Product { operands, encoding, sweep_rows, rounded };
         // SAFETY: the operands were checked, and the scratch holds a sweep.
@@ -79,8 +79,8 @@ impl DotRoutine for Product<'_> {
             let is_resident = operands.weights.data.len() <= RESIDENT_WEIGHTS;
             let lookahead = lookahead(operands, &rows, index, sweeps).filter(|_| is_resident);
             let mut sweep = Sweep::new::<D>(self, rows.clone(), lookahead);
-            let mut needs_repair = false;
             for group in encoding.groups(depth) {
+                let mut needs_repair = false;
                 let round = RoundRows {
                     operands,
                     rounding: encoding.rounding,
@@ -92,12 +92,11 @@ impl DotRoutine for Product<'_> {
                 // SAFETY: the rows and the group exist, and the scratch holds a sweep.
                 unsafe {
                     D::enter(&round);
-                    sweep.multiply_group::<D>(&group);
+                    if needs_repair {
+                        repair::add_lost_terms(operands, encoding, rows.clone(), &group);
+                    }
+                    sweep.multiply_group::<D>(&group, group.terms.start > 0 || needs_repair);
                 }
-            }
-            if needs_repair {
-                // SAFETY: the rows exist.
-                unsafe { repair::repair_rows(operands, encoding, rows) }
             }
         }
     }
@@ -128,16 +127,24 @@ impl<'a> Sweep<'a> {
         Self { product, rows, panel_rows, ahead: lookahead.map(|lookahead| lookahead.start), ahead_step }
     }
 
-    /// Adds one group's terms to the sums of all columns. The last group also applies the epilogue.
+    /// Adds one group's terms to the sums of all columns. The last group also applies the activation.
+    ///
+    /// If it `resumes`, the result holds sums to go on from. Otherwise they start from the bias and the residual.
     ///
     /// # Safety
     /// The sweep's rows and the group must exist, and the scratch must hold that group of those rows.
     #[inline(always)]
-    unsafe fn multiply_group<D: Dot>(&mut self, group: &Group) {
+    unsafe fn multiply_group<D: Dot>(&mut self, group: &Group, resumes: bool) {
         let Operands { weights, epilogue, out, .. } = &self.product.operands;
         let panel_width = weights.packing.panel_width;
         let is_last = group.terms.end == weights.packing.depth;
-        let bias_only = EpilogueArgs { bias: epilogue.bias, ..EpilogueArgs::default() };
+        let no_epilogue = EpilogueArgs::default();
+        let earlier = Addend { start: out.start, stride: out.stride };
+        let mut residual =
+            epilogue.residual.map(|matrix| Addend { start: matrix.data.as_ptr(), stride: matrix.stride });
+        if epilogue.overwrites_residual {
+            residual = Some(earlier);
+        }
 
         for first_column in (0..out.columns).step_by(panel_width) {
             let columns = panel_width.min(out.columns - first_column);
@@ -158,8 +165,9 @@ impl<'a> Sweep<'a> {
                     Some(_) => self.ahead_step,
                     None => panel_width.div_ceil(tiles).min(CACHE_LINE),
                 },
-                resumes: group.terms.start > 0,
-                epilogue: if is_last { epilogue } else { &bias_only },
+                bias: if resumes { None } else { epilogue.bias },
+                addend: if resumes { Some(earlier) } else { residual },
+                epilogue: if is_last { epilogue } else { &no_epilogue },
                 first_row: self.rows.start,
                 first_column,
                 columns,

@@ -5,12 +5,16 @@ use std::ops::Range;
 use crate::Quantiser;
 use crate::encoding::{LEFT_NORM, MAX_GROUP_WORDS, Rounding};
 use crate::gemm::operands::Operands;
-use crate::simd::{Bundle, CACHE_LINE, Dot, DotRoutine, Float, IntVector, Vector, Word, for_each_vector};
+use crate::simd::{
+    Bundle, CACHE_LINE, Dot, DotRoutine, Float, IntVector, Lanes, Vector, Word, for_each_vector,
+};
 
 /// The distance between rounded rows, in words. Whole vectors are stored, so a row has a spare one at its end.
 pub(super) const ROW_STRIDE: usize = MAX_GROUP_WORDS + CACHE_LINE;
 /// The word of a rounded row that holds the `f32` which one step stands for.
 pub(super) const ROW_SCALE: usize = ROW_STRIDE - 1;
+/// The rows that are rounded side by side. They share the bookkeeping, and hide the latency of each other's norms.
+pub(super) const BATCH: usize = 4;
 
 /// A sum of squares in this range has neither overflowed nor lost terms that matter.
 const SAFE_SQUARES: Range<f32> = 1e-30..1e30;
@@ -23,7 +27,7 @@ pub(super) struct RoundRows<'a> {
     pub rounding: Rounding,
     pub rows: Range<usize>,
     pub terms: Range<usize>,
-    /// Where the rounded rows go, [`ROW_STRIDE`] apart.
+    /// Where the rounded rows go, [`ROW_STRIDE`] apart. It has room for whole batches.
     pub rounded: *mut i32,
     /// This is set if an element has no integer to stand for it.
     pub needs_repair: *mut bool,
@@ -46,28 +50,34 @@ impl DotRoutine for RoundRows<'_> {
 }
 
 impl RoundRows<'_> {
-    /// Calls `visit` with each row's terms, and with the place for its integers.
+    /// Calls `visit` with each batch. The last row is repeated to fill the last one.
     #[inline(always)]
-    fn for_each_row(&self, mut visit: impl FnMut(Terms, *mut i32)) {
+    fn for_each_batch(&self, mut visit: impl FnMut(&Batch)) {
         let Operands { rows: left, segment_len, .. } = *self.operands;
         let first_segment = self.terms.start / segment_len;
-        let mut terms = Terms {
-            row: std::ptr::null(),
+        let mut batch = Batch {
+            rows: [std::ptr::null(); BATCH],
             segments: &left.segments[first_segment..],
             segment_len,
             skipped: self.terms.start - first_segment * segment_len,
             len: self.terms.len(),
+            rounded: self.rounded,
         };
         let mut y = self.rows.start / left.width;
         let mut x = self.rows.start % left.width;
-        for index in 0..self.rows.len() {
-            terms.row = left.start_at(y, x);
-            visit(terms, self.rounded.wrapping_add(index * ROW_STRIDE));
-            x += 1;
-            if x == left.width {
-                x = 0;
-                y += 1;
+        for first in self.rows.clone().step_by(BATCH) {
+            for row in 0..BATCH {
+                batch.rows[row] = left.start_at(y, x);
+                if first + row + 1 < self.rows.end {
+                    x += 1;
+                }
+                if x == left.width {
+                    x = 0;
+                    y += 1;
+                }
             }
+            visit(&batch);
+            batch.rounded = batch.rounded.wrapping_add(BATCH * ROW_STRIDE);
         }
     }
 
@@ -78,24 +88,18 @@ impl RoundRows<'_> {
     #[inline(always)]
     unsafe fn round_dynamically<D: Dot>(&self) -> bool {
         let mut is_finite = true;
-        self.for_each_row(
+        self.for_each_batch(
             #[inline(always)]
-            // SAFETY: the terms are in a checked operand, and `to` is a row of the scratch.
-            |terms, to| unsafe {
-                let squares = terms.sum_of_squares::<Float<D>>(1.0);
-                if SAFE_SQUARES.contains(&squares) {
-                    terms.store_normalised::<D>(1.0, squares, to);
-                } else {
-                    let rescale = if squares < 1.0 { RESCALE } else { RESCALE.recip() };
-                    let squares = terms.sum_of_squares::<Float<D>>(rescale);
-                    is_finite &= squares.is_finite();
-                    if squares > 0.0 && squares.is_finite() {
-                        terms.store_normalised::<D>(rescale, squares, to);
-                    } else {
-                        to.write_bytes(0, terms.len.div_ceil(2));
-                        *to.add(ROW_SCALE) = 0;
-                    }
+            // SAFETY: the batch's terms are in a checked operand, and its rounded rows are in the scratch.
+            |batch| unsafe {
+                let squares = batch.sums_of_squares::<Float<D>>([1.0; BATCH]);
+                if squares.iter().all(|sum| SAFE_SQUARES.contains(sum)) {
+                    return batch.store_normalised::<D>([1.0; BATCH], squares);
                 }
+                let rescales = squares.map(rescale_for);
+                let squares = batch.sums_of_squares::<Float<D>>(rescales);
+                is_finite &= squares.iter().all(|sum| sum.is_finite());
+                batch.store_normalised::<D>(rescales, squares);
             },
         );
         is_finite
@@ -112,18 +116,17 @@ impl RoundRows<'_> {
         let Quantiser { factor, min, max, .. } = quantiser;
         let splat = Float::<D>::splat;
         // Limited values are small, so their sum is NaN only if one of them is.
-        let mut probe = splat(0.0);
-        self.for_each_row(
+        let mut probes = [splat(0.0); BATCH];
+        self.for_each_batch(
             #[inline(always)]
-            // SAFETY: the terms are in a checked operand, and `to` is a row of the scratch.
-            |terms, to| unsafe {
-                let mut row_probes = [splat(0.0); 4];
-                terms.store::<D>(
-                    to,
+            // SAFETY: the batch's terms are in a checked operand, and its rounded rows are in the scratch.
+            |batch| unsafe {
+                batch.store::<D>(
+                    [1.0; BATCH],
                     #[inline(always)]
-                    |part, x| {
+                    |row, x| {
                         let steps = (x * splat(factor)).clamp(min, max);
-                        row_probes[part] = row_probes[part] + steps;
+                        probes[row] = probes[row] + steps;
                         if TIES_TO_EVEN {
                             return D::Int::round(steps);
                         }
@@ -131,47 +134,66 @@ impl RoundRows<'_> {
                         D::Int::truncate(steps + half)
                     },
                 );
-                probe = probe + ((row_probes[0] + row_probes[1]) + (row_probes[2] + row_probes[3]));
-                *to.add(ROW_SCALE).cast() = 1.0_f32;
             },
         );
+        let mut probe = splat(0.0);
+        for row in 0..BATCH {
+            probe = probe + probes[row];
+        }
         !probe.sum_lanes().is_nan()
     }
 }
 
-/// The elements of one row that belong to a group. They may span several of the row's segments.
-#[derive(Clone, Copy)]
-struct Terms<'a> {
-    row: *const f32,
-    /// The offsets of the row's segments, from the one in which the group starts.
+/// The factor that makes a row's sum of squares safe, given what it is without one.
+fn rescale_for(squares: f32) -> f32 {
+    if squares < SAFE_SQUARES.start {
+        RESCALE
+    } else if squares < SAFE_SQUARES.end {
+        1.0
+    } else {
+        RESCALE.recip()
+    }
+}
+
+/// The elements of a few rows that belong to a group. They may span several of each row's segments.
+struct Batch<'a> {
+    rows: [*const f32; BATCH],
+    /// The offsets of a row's segments, from the one in which the group starts.
     segments: &'a [usize],
     segment_len: usize,
     /// The elements of the first of those segments that belong to earlier groups.
     skipped: usize,
+    /// The terms in the group.
     len: usize,
+    /// Where the first row's integers go.
+    rounded: *mut i32,
 }
 
-impl Terms<'_> {
-    /// Calls `visit(index, vector)` for each vector of the terms, where `index` counts terms.
+impl Batch<'_> {
+    /// Calls `visit(row, term, vector)` for each vector of each row's terms.
     ///
-    /// The last vector of each segment is padded with zeros, which the next segment's indices overlap.
+    /// The last vector of a segment is padded with zeros, which the next segment's terms overlap.
     ///
     /// # Safety
     /// The terms must be readable.
     #[inline(always)]
-    unsafe fn for_each<V: Vector>(self, mut visit: impl FnMut(usize, V)) {
+    unsafe fn for_each<V: Vector>(&self, mut visit: impl FnMut(usize, usize, V)) {
         let mut segment = self.segments.as_ptr();
         let mut skipped = self.skipped;
         let mut done = 0;
         while done < self.len {
             let count = (self.len - done).min(self.segment_len - skipped);
             // SAFETY: terms remain, so there is another segment.
-            let start = unsafe { self.row.add(*segment + skipped) };
-            for_each_vector::<V>(
+            let offset = unsafe { *segment } + skipped;
+            for_each_vector(
                 count,
                 #[inline(always)]
-                // SAFETY: `lanes` stay inside the segment.
-                |at, lanes| visit(done + at, unsafe { lanes.load(start.add(at)) }),
+                |at, lanes: Lanes<V>| {
+                    for row in 0..BATCH {
+                        // SAFETY: `lanes` stay inside the segment.
+                        visit(row, done + at, unsafe { lanes.load(self.rows[row].add(offset + at)) });
+                    }
+                },
             );
             segment = segment.wrapping_add(1);
             skipped = 0;
@@ -179,71 +201,89 @@ impl Terms<'_> {
         }
     }
 
-    /// The sum of the squares of `rescale` times each term.
+    /// Each row's sum of the squares of its rescaled terms.
     ///
     /// # Safety
     /// The terms must be readable.
     #[inline(always)]
-    unsafe fn sum_of_squares<V: Vector>(self, rescale: f32) -> f32 {
-        let mut sum = Bundle::<V, 2>::splat(0.0);
+    unsafe fn sums_of_squares<V: Vector>(&self, rescales: [f32; BATCH]) -> [f32; BATCH] {
+        let mut sums = [Bundle::<V, 2>::splat(0.0); BATCH];
         // SAFETY: the caller vouches for the terms.
         unsafe {
             self.for_each(
                 #[inline(always)]
-                |_, x: Bundle<V, 2>| {
-                    let x = x * Vector::splat(rescale);
-                    sum = x.mul_add(x, sum);
+                |row, _, x: Bundle<V, 2>| {
+                    let x = x * Vector::splat(rescales[row]);
+                    sums[row] = x.mul_add(x, sums[row]);
                 },
             );
         }
-        sum.sum_lanes()
+        let mut totals = [0.0; BATCH];
+        for row in 0..BATCH {
+            totals[row] = sums[row].sum_lanes();
+        }
+        totals
     }
 
-    /// Stores the terms with the norm [`LEFT_NORM`], and their scale, given their [`Self::sum_of_squares`].
+    /// Stores each row with the norm [`LEFT_NORM`], given its [sum of squares](Self::sums_of_squares).
     ///
     /// # Safety
-    /// The terms must be readable, and a rounded row must be writable at `to`.
+    /// The terms must be readable, and the rounded rows writable.
     #[inline(always)]
-    unsafe fn store_normalised<D: Dot>(self, rescale: f32, squares: f32, to: *mut i32) {
-        let norm = squares.sqrt();
-        let factor = Float::<D>::splat(LEFT_NORM / norm);
+    unsafe fn store_normalised<D: Dot>(&self, rescales: [f32; BATCH], squares: [f32; BATCH]) {
+        let mut factors = [0.0; BATCH];
+        let mut scales = [0.0; BATCH];
+        for row in 0..BATCH {
+            let norm = squares[row].sqrt();
+            // A row of zeros has no norm to divide by, and the finite terms of one that is not finite do not matter.
+            if 0.0 < norm && norm < f32::INFINITY {
+                factors[row] = LEFT_NORM / norm;
+                scales[row] = norm * LEFT_NORM.recip() / rescales[row];
+            }
+        }
         // SAFETY: the caller vouches for both.
         unsafe {
             self.store::<D>(
-                to,
+                scales,
                 #[inline(always)]
-                |_, x| D::Int::round(x * Vector::splat(rescale) * factor),
+                |row, x| D::Int::round(x * Vector::splat(rescales[row]) * Vector::splat(factors[row])),
             );
-            *to.add(ROW_SCALE).cast() = norm * LEFT_NORM.recip() / rescale;
         }
     }
 
-    /// Stores the terms as words. Several vectors make one of words, and `round(part, vector)` rounds each of them.
+    /// Stores the terms as words, and each row's scale. `round(row, vector)` makes the integers.
     ///
     /// # Safety
-    /// The terms must be readable, and a rounded row must be writable at `to`.
+    /// The terms must be readable, and the rounded rows writable.
     #[inline(always)]
-    unsafe fn store<D: Dot>(self, to: *mut i32, mut round: impl FnMut(usize, Float<D>) -> D::Int) {
-        let to = to.cast::<u8>();
-        // SAFETY: each store starts within the group's words, and the row has a spare vector after those.
+    unsafe fn store<D: Dot>(&self, scales: [f32; BATCH], mut round: impl FnMut(usize, Float<D>) -> D::Int) {
+        let rounded = |row: usize| self.rounded.wrapping_add(row * ROW_STRIDE);
+        // SAFETY: each store starts within the group's words, and a row has a spare vector after those.
         unsafe {
             if D::WORD == Word::Pair {
                 self.for_each(
                     #[inline(always)]
-                    |index, x: Bundle<Float<D>, 2>| {
+                    |row, term, x: Bundle<Float<D>, 2>| {
                         let [first, second] = x.parts();
-                        D::Int::store_as_i16([round(0, first), round(1, second)], to.add(2 * index));
+                        let steps = [round(row, first), round(row, second)];
+                        D::Int::store_as_i16(steps, rounded(row).cast::<u8>().add(2 * term));
                     },
                 );
             } else {
                 self.for_each(
                     #[inline(always)]
-                    |index, x: Bundle<Float<D>, 4>| {
+                    |row, term, x: Bundle<Float<D>, 4>| {
                         let [first, second, third, fourth] = x.parts();
-                        let steps = [round(0, first), round(1, second), round(2, third), round(3, fourth)];
-                        D::Int::store_as_i8(steps, D::WORD == Word::OffsetQuad, to.add(index));
+                        let steps =
+                            [round(row, first), round(row, second), round(row, third), round(row, fourth)];
+                        let is_offset = D::WORD == Word::OffsetQuad;
+                        D::Int::store_as_i8(steps, is_offset, rounded(row).cast::<u8>().add(term));
                     },
                 );
+            }
+            // The scales come last, since the spare vector may have been written over their place.
+            for row in 0..BATCH {
+                *rounded(row).add(ROW_SCALE).cast() = scales[row];
             }
         }
     }

@@ -2,11 +2,18 @@
 
 use super::round::{ROW_SCALE, ROW_STRIDE};
 use crate::EpilogueArgs;
-use crate::encoding::{FIRST_SUMS, MAX_PANEL_WIDTH, SCALES, WEIGHTS};
-use crate::simd::{CACHE_LINE, Dot, DotRoutine, Float, IntVector, Lanes, Vector, prefetch};
+use crate::encoding::{FIRST_SUMS, SCALES, WEIGHTS};
+use crate::simd::{CACHE_LINE, Dot, DotRoutine, Float, IntVector, Lanes, Vector, prefetch, prefetch_near};
 
-/// The bias of a panel that has none.
-static NO_BIAS: [f32; MAX_PANEL_WIDTH] = [0.0; MAX_PANEL_WIDTH];
+/// How many steps ahead a tile asks for its weights, which come from the second-level cache.
+const STEPS_AHEAD: usize = 8;
+
+/// A matrix that is as large as the result, and may be the result itself.
+#[derive(Clone, Copy)]
+pub(super) struct Addend {
+    pub start: *const f32,
+    pub stride: usize,
+}
 
 /// The arguments of several tiles of one size that follow each other down the result.
 #[derive(Clone, Copy)]
@@ -22,9 +29,11 @@ pub(super) struct Tile<'a> {
     pub prefetch: *const f32,
     /// How far that address moves with each step.
     pub prefetch_step: usize,
-    /// Whether `out` holds the sums of earlier groups.
-    pub resumes: bool,
-    /// The epilogue. Only that of the last group has more than a bias.
+    /// The bias of all columns, unless earlier groups have added it.
+    pub bias: Option<&'a [f32]>,
+    /// The residual, or else the sums of earlier groups.
+    pub addend: Option<Addend>,
+    /// The steps after the additions. Only the last group has any.
     pub epilogue: &'a EpilogueArgs<'a>,
     /// The first tile's first row in the result.
     pub first_row: usize,
@@ -51,6 +60,12 @@ impl Tile<'_> {
         self.rounded = self.rounded.wrapping_add(count * height * ROW_STRIDE);
         self.first_row += count * height;
         self.prefetch = self.prefetch.wrapping_add(count * self.steps * self.prefetch_step);
+    }
+
+    /// The offset of the first tile's first element in a matrix that is as large as the result.
+    #[inline(always)]
+    fn corner(&self, stride: usize) -> usize {
+        self.first_row * stride + self.first_column
     }
 
     /// Calls the instance of this size.
@@ -113,45 +128,42 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> DotRoutine
         for _ in 0..tile.repeats {
             // SAFETY: each tile lies inside every operand, and its last vector is masked to the columns.
             unsafe {
-                let out = tile.out.add(tile.first_row * tile.out_stride + tile.first_column);
+                let out = tile.out.add(tile.corner(tile.out_stride));
+                let addend = tile
+                    .addend
+                    .map(|Addend { start, stride }| Addend { start: start.add(tile.corner(stride)), stride });
+                if let Some(addend) = addend
+                    && addend.start != out
+                {
+                    Self::prefetch_below::<D>(addend.start, addend.stride);
+                }
+                Self::prefetch_below::<D>(out, tile.out_stride);
                 let sums = Self::sum::<D>(&mut tile);
 
-                // Each value starts as the sum in the weights' units, and is then added to what came before it.
-                let scales = tile.slab.add(SCALES * WIDTH * vector_len).cast::<f32>();
                 let mut values = [[Float::<D>::splat(0.0); WIDTH]; ROWS];
-                macro_rules! each {
-                    (|$row:ident, $column:ident| $value:expr) => {
-                        for $row in 0..ROWS {
-                            for $column in 0..WIDTH {
-                                values[$row][$column] = $value;
-                            }
-                        }
+                for column in 0..WIDTH {
+                    let at = column * vector_len;
+                    let column_scales = Vector::load(tile.slab.add(SCALES * WIDTH * vector_len + at).cast());
+                    let bias = match tile.bias {
+                        Some(bias) => lanes(column).load(bias.as_ptr().add(tile.first_column + at)),
+                        None => Vector::splat(0.0),
                     };
-                }
-                each!(|row, column| sums[row][column].to_float()
-                    * Vector::load(scales.add(column * vector_len)));
-
-                // A bias is a matrix whose rows are all the same, so one loop serves it and the earlier sums.
-                let mut before = NO_BIAS.as_ptr();
-                let mut before_stride = 0;
-                if tile.resumes {
-                    before = out;
-                    before_stride = tile.out_stride;
-                } else if let Some(bias) = epilogue.bias {
-                    before = bias.as_ptr().add(tile.first_column);
-                }
-                each!(|row, column| {
-                    let row_scale = Vector::splat(*tile.rounded.add(row * ROW_STRIDE + ROW_SCALE).cast());
-                    let addend = lanes(column).load(before.add(row * before_stride + column * vector_len));
-                    values[row][column].mul_add(row_scale, addend)
-                });
-                if let Some(residual) = epilogue.residual {
-                    let start =
-                        residual.data.as_ptr().add(tile.first_row * residual.stride + tile.first_column);
-                    each!(|row, column| {
-                        values[row][column]
-                            + lanes(column).load(start.add(row * residual.stride + column * vector_len))
-                    });
+                    // Turns each sum of this column into a float, and adds it to `$start`.
+                    macro_rules! scale_and_add {
+                        (|$row:ident| $start:expr) => {
+                            for $row in 0..ROWS {
+                                let row_scale = *tile.rounded.add($row * ROW_STRIDE + ROW_SCALE).cast();
+                                let sum = sums[$row][column].to_float() * column_scales;
+                                values[$row][column] = sum.mul_add(Vector::splat(row_scale), $start);
+                            }
+                        };
+                    }
+                    match addend {
+                        Some(Addend { start, stride }) => {
+                            scale_and_add!(|row| bias + lanes(column).load(start.add(row * stride + at)))
+                        }
+                        None => scale_and_add!(|row| bias),
+                    }
                 }
                 epilogue.store(
                     &values,
@@ -194,6 +206,37 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                     left = left.add(1);
                 };
             }
+            // Adds the terms of one lane of each row's `$words`.
+            macro_rules! step_by_lane {
+                ($words:ident[$lane:literal]) => {
+                    let slab_row = Self::load_row::<D>(weights);
+                    for row in 0..ROWS {
+                        for column in 0..WIDTH {
+                            sums[row][column] = D::add_lane_products::<$lane>(
+                                sums[row][column],
+                                $words[row],
+                                slab_row[column],
+                            );
+                        }
+                    }
+                    weights = weights.add(row_len);
+                };
+            }
+            if Float::<D>::MULTIPLIES_BY_LANE {
+                for _ in 0..tile.steps / 4 {
+                    prefetch(tile.prefetch);
+                    let mut words = [D::Int::splat(0); ROWS];
+                    for row in 0..ROWS {
+                        words[row] = D::Int::load(left.add(row * ROW_STRIDE));
+                    }
+                    step_by_lane!(words[0]);
+                    step_by_lane!(words[1]);
+                    step_by_lane!(words[2]);
+                    step_by_lane!(words[3]);
+                    left = left.add(4);
+                    tile.prefetch = tile.prefetch.wrapping_add(4 * tile.prefetch_step);
+                }
+            }
             // Where one request for a cache line serves four steps, they share the loop's overhead too.
             if Float::<D>::UNROLLS && tile.prefetch_step <= CACHE_LINE / 4 {
                 for _ in 0..tile.steps / 4 {
@@ -207,10 +250,27 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
             }
             while left != end {
                 prefetch(tile.prefetch);
+                if Float::<D>::LANES == CACHE_LINE {
+                    for column in 0..WIDTH {
+                        prefetch_near(
+                            weights.wrapping_add(STEPS_AHEAD * row_len + column * CACHE_LINE).cast(),
+                        );
+                    }
+                }
                 step!();
                 tile.prefetch = tile.prefetch.wrapping_add(tile.prefetch_step);
             }
             sums
+        }
+    }
+
+    /// Asks for the next tile's part of a matrix, given this tile's. Short sums would otherwise wait for it.
+    #[inline(always)]
+    fn prefetch_below<D: Dot>(start: *const f32, stride: usize) {
+        for row in ROWS..2 * ROWS {
+            for at in (0..WIDTH * Float::<D>::LANES).step_by(CACHE_LINE) {
+                prefetch(start.wrapping_add(row * stride + at));
+            }
         }
     }
 

@@ -9,10 +9,14 @@ mod avx2;
 mod avx512;
 #[cfg(feature = "wide-portable")]
 mod model;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod traits;
 
 #[cfg(feature = "wide-portable")]
 pub(crate) use model::{ModelPairs, ModelQuads};
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::NeonQuads;
 pub(crate) use traits::{Dot, DotRoutine, Float, IntVector, Word};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {

@@ -78,8 +78,17 @@ pub(crate) trait Dot {
     /// The processor must have the instructions, and the routine's own contract must hold.
     unsafe fn enter(routine: &impl DotRoutine);
 
-    /// Adds the dot product of each lane's two words to its sum.
+    /// Adds to each lane's sum the dot product of its word of weights with `left`, which has one word in all lanes.
     fn add_products(sums: Self::Int, left: Self::Int, weights: Self::Int) -> Self::Int;
+
+    /// Does the same with the word in one lane of `left`. It exists where floats [can](Vector::MULTIPLIES_BY_LANE).
+    fn add_lane_products<const LANE: i32>(
+        _sums: Self::Int,
+        _left: Self::Int,
+        _weights: Self::Int,
+    ) -> Self::Int {
+        unreachable!("these instructions take no single lane")
+    }
 }
 
 /// The `f32` vector that goes with a way to multiply words.
