@@ -3,13 +3,15 @@
 //! Until now the graph has kept the file's own: 16-bit floats, and integer weights behind a [`Dequantize`]. Those
 //! that the target cannot compute in become `float32` here.
 
+use std::collections::HashSet;
+
 use phi::kernel::require;
-use phi::ops::{Binary, Cast, Dequantize, Quantize};
-use phi::{DenseTensor, Result, Scalar};
+use phi::ops::{Binary, Cast, Dequantize, GridSample, Quantize};
+use phi::{DenseTensor, Precision, Result, Scalar};
 
 use super::widen::{is_narrow, widen_regions};
 use super::{quantized, quantizers};
-use crate::ir::{Graph, Node};
+use crate::ir::{Graph, Node, ValueId};
 use crate::passes::rewriter::{Outcome, Rewriter, apply_rules, op_of};
 use crate::passes::simplify::{affine, algebra};
 use crate::target::Target;
@@ -19,13 +21,29 @@ pub(crate) fn assign_precisions(graph: &mut Graph, target: &Target) -> Result<()
     if target.optimize {
         choose_types(graph, target)?;
     }
-    for id in graph.order.clone() {
-        // Integers are indices and extents, in which no error is small.
-        if graph[id].outputs.iter().all(|&output| graph[output].fact.dtype.is_float()) {
-            graph[id].assignment.precision = target.precision;
-        }
+    if target.precision != Precision::Exact {
+        label_nodes(graph, target.precision);
     }
     Ok(())
+}
+
+/// Gives the precision to each node whose errors stay small, and leaves the others exact.
+///
+/// Those are the nodes that make integers, which are indices and extents, and those that only serve a sampling grid.
+/// An error in a grid is multiplied by the size of the image that it samples.
+fn label_nodes(graph: &mut Graph, precision: Precision) {
+    let mut serves_results: HashSet<ValueId> = graph.outputs.iter().map(|port| port.value).collect();
+    for id in graph.order.clone().into_iter().rev() {
+        let node = &graph[id];
+        if !node.op.has_effects() && !node.outputs.iter().any(|output| serves_results.contains(output)) {
+            continue;
+        }
+        let is_sampler = node.op.downcast::<GridSample>().is_some();
+        serves_results.extend(if is_sampler { &node.inputs[..1] } else { &node.inputs[..] });
+        if node.outputs.iter().all(|&output| graph[output].fact.dtype.is_float()) {
+            graph[id].assignment.precision = precision;
+        }
+    }
 }
 
 fn choose_types(graph: &mut Graph, target: &Target) -> Result<()> {

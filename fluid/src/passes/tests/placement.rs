@@ -140,6 +140,23 @@ fn a_fast_kernel_is_used_only_when_it_is_allowed() {
 }
 
 #[test]
+fn what_serves_only_a_sampling_grid_stays_exact() {
+    let mut target = target("ipu:0");
+    target.precision = Precision::Fast;
+    for (gives_grid, kernel) in [(false, "gemm"), (true, "narrow")] {
+        let listing = kernels(&target, |graph| {
+            let image = graph.input(DType::F32, 4);
+            let weights = graph.zeros(&[3, 2]);
+            let grid = graph.then(MatMul::default(), &[image, weights]);
+            let sampler = GridSample { is_nearest: false, border: Border::Constant, align_corners: true };
+            let sampled = graph.then(sampler, &[image, grid]);
+            if gives_grid { vec![sampled, grid] } else { vec![sampled] }
+        });
+        assert!(listing.contains(kernel), "{listing}");
+    }
+}
+
+#[test]
 fn a_value_is_copied_once_however_many_read_it() {
     let listing = placed(&target("ipu:0"), |graph| {
         let x = graph.input(DType::F32, 2);

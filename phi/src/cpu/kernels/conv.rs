@@ -7,11 +7,12 @@ use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 use super::division::{Axis, Division};
 use super::epilogue::PreparedEpilogue;
 use super::geometry::Geometry;
-use super::int16::{self, HasInt16, Int16};
+use super::int16::Int16;
+use super::packed::{PackedProduct, constant_weights};
 use super::product::{self, ProductSize};
 use super::rows::{RowKernel, RowRequest};
 use super::strip::{Windows, images};
-use super::weights::{Weights, constant_filter};
+use super::weights::Weights;
 use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
@@ -29,19 +30,13 @@ pub(super) struct DenseConv {
     epilogue: PreparedEpilogue,
 }
 
-impl DenseConv {
-    /// The layout of one group's weights, as floats.
-    pub fn packing(op: &Conv2d, context: &PrepareContext) -> Result<Packing, Decline> {
-        let [outputs, group_inputs, height, width] = dims4(constant_filter(context)?.dims());
+impl PackedProduct for DenseConv {
+    fn packing(op: &Conv2d, context: &PrepareContext) -> Result<Packing, Decline> {
+        let [outputs, group_inputs, height, width] = dims4(constant_weights(context)?.dims());
         Ok(Packing::for_gemm(context.device.cpu().isa(), height * width * group_inputs, outputs / op.groups))
     }
 
-    pub fn new(
-        cpu: &CpuContext,
-        op: &Conv2d,
-        filter: &DenseTensor,
-        packing: Packing,
-    ) -> Result<Self, Decline> {
+    fn new(cpu: &CpuContext, op: &Conv2d, filter: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
         let [_, _, height, width] = dims4(filter.dims());
         let weights = Weights::pack_filters(cpu, packing, filter.data()?, op.groups, height * width)?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
@@ -52,26 +47,12 @@ impl Prepare for DenseConv {
     type Op = Conv2d;
 
     fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        constant_filter(context)?;
+        constant_weights(context)?;
         PreparedEpilogue::supports(op.epilogue)
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        Self::new(context.device.cpu(), op, constant_filter(context)?, Self::packing(op, context)?)
-    }
-}
-
-impl HasInt16 for DenseConv {
-    fn gains_by_int16(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        int16::narrowed(Self::packing(op, context)?)?;
-        Ok(())
-    }
-
-    fn prepare_int16(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let packing = int16::narrowed(Self::packing(op, context)?)?;
-        let filter = constant_filter(context)?;
-        int16::require_ordinary(filter.data()?)?;
-        Self::new(context.device.cpu(), op, filter, packing)
+        Self::in_floats(op, context)
     }
 }
 

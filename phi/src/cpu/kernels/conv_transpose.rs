@@ -12,16 +12,26 @@ use ukernel::{EpilogueArgs, MatrixMut, Packing};
 use super::division::pieces;
 use super::epilogue::{PreparedEpilogue, apply_in_place, with_repeated_bias};
 use super::geometry::Geometry;
+use super::int16::Int16;
+use super::packed::{PackedProduct, constant_weights};
 use super::rows::{RowKernel, RowLaunch, RowRequest};
 use super::strip::Windows;
-use super::weights::{Weights, constant_filter};
+use super::weights::Weights;
 use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, WindowAxis};
-use crate::{DType, DenseTensor, Layout, Result};
+use crate::{DType, DenseTensor, Layout, Precision, Result};
 
 register!(TransposedConv, "gemm", F32, layout(Layout::Nhwc), rank(1));
+register!(
+    Int16<TransposedConv>,
+    "gemm_int16",
+    F32,
+    layout(Layout::Nhwc),
+    precision(Precision::Fast),
+    rank(2)
+);
 
 /// The elements of the cells that are computed together: few enough to stay in the cache until they are copied.
 const BAND_LEN: usize = 32 << 10;
@@ -39,7 +49,7 @@ impl Prepare for TransposedConv {
     type Op = Conv2dTranspose;
 
     fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
-        let [_, outputs, height, width] = dims4(constant_filter(context)?.dims());
+        let [_, outputs, height, width] = dims4(constant_weights(context)?.dims());
         require(op.groups == 1 && op.window.dilation == [1, 1], "it is grouped or dilated")?;
         let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
         let covers_all_pixels = (1..=height).contains(&stride_y) && (1..=width).contains(&stride_x);
@@ -50,11 +60,26 @@ impl Prepare for TransposedConv {
     }
 
     fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
-        let dense = dense_filter(op, constant_filter(context)?)?;
-        let depth = dense.dims()[0];
-        let columns = dense.dims()[1];
-        let packing = Packing::for_gemm(context.device.cpu().isa(), depth, columns);
-        let weights = Weights::pack(context.device.cpu(), packing, dense.data()?, [columns, 1])?;
+        Self::in_floats(op, context)
+    }
+}
+
+impl PackedProduct for TransposedConv {
+    fn packing(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Packing, Decline> {
+        let [inputs, outputs, height, width] = dims4(constant_weights(context)?.dims());
+        let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
+        let taps = height.div_ceil(stride_y) * width.div_ceil(stride_x);
+        Ok(Packing::for_gemm(context.device.cpu().isa(), taps * inputs, stride_y * stride_x * outputs))
+    }
+
+    fn new(
+        cpu: &CpuContext,
+        op: &Conv2dTranspose,
+        filter: &DenseTensor,
+        packing: Packing,
+    ) -> Result<Self, Decline> {
+        let dense = dense_filter(op, filter)?;
+        let weights = Weights::pack(cpu, packing, dense.data()?, [dense.dims()[1], 1])?;
         Ok(Self { op: op.clone(), weights, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }

@@ -6,8 +6,9 @@ use ukernel::Packing;
 
 use super::epilogue::PreparedEpilogue;
 use super::geometry::Geometry;
+use super::packed::constant_weights;
 use super::rows::{RowKernel, RowLaunch, RowRequest};
-use super::weights::{Weights, constant_filter};
+use super::weights::Weights;
 use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
@@ -27,13 +28,13 @@ impl Prepare for Depthwise {
     type Op = Conv2d;
 
     fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        let [outputs, group_inputs, _, _] = dims4(constant_filter(context)?.dims());
+        let [outputs, group_inputs, _, _] = dims4(constant_weights(context)?.dims());
         require(group_inputs == 1 && outputs == op.groups, "it mixes channels")?;
         PreparedEpilogue::supports(op.epilogue)
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = constant_filter(context)?;
+        let filter = constant_weights(context)?;
         let [channels, _, height, width] = dims4(filter.dims());
         let taps = height * width;
         let packing = Packing::for_depthwise(context.device.cpu().isa(), taps, channels);

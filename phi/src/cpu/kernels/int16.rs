@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ukernel::Packing;
 
+use super::packed::{PackedProduct, constant_weights};
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::{DType, Result};
 
@@ -26,6 +27,20 @@ pub(super) trait HasInt16: Prepare {
 
     /// Prepares the kernel with integer weights.
     fn prepare_int16(op: &Self::Op, context: &PrepareContext) -> Result<Self, Decline>;
+}
+
+impl<K: PackedProduct> HasInt16 for K {
+    fn gains_by_int16(op: &K::Op, context: &PrepareContext) -> Result<(), Decline> {
+        narrowed(K::packing(op, context)?)?;
+        Ok(())
+    }
+
+    fn prepare_int16(op: &K::Op, context: &PrepareContext) -> Result<Self, Decline> {
+        let packing = narrowed(K::packing(op, context)?)?;
+        let weights = constant_weights(context)?;
+        require_ordinary(weights.data()?)?;
+        K::new(context.device.cpu(), op, weights, packing)
+    }
 }
 
 /// The 16-bit form of a kernel, as an entry of the registry.

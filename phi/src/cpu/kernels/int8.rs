@@ -10,36 +10,28 @@ use ukernel::Packing;
 use super::conv::DenseConv;
 use super::elementwise::quantiser;
 use super::matmul::Linear;
+use super::packed::{PackedProduct, constant_weights};
 use super::weights::Weights;
 use super::winograd::Winograd;
 use super::{F32, INT8_WEIGHTS};
-use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2d, MatMul, Product, Quantized};
-use crate::{DType, DenseTensor, Layout, Result};
+use crate::{DType, Layout, Result};
 
 register!(Int8<DenseConv>, "gemm_int8", F32, layout(Layout::Nhwc), operand_dtypes(INT8_WEIGHTS));
 register!(Int8<Linear>, "gemm_int8", F32, operand_dtypes(INT8_WEIGHTS));
 
 /// A kernel whose weights can be packed as 8-bit integers.
-pub(super) trait HasInt8: Prepare<Op: Product> {
+pub(super) trait HasInt8: PackedProduct<Op: Product> {
     /// The layout of its integers. It declines where `float32` would be faster.
     fn int8_packing(op: &Quantized<Self::Op>, context: &PrepareContext) -> Result<Packing, Decline>;
-
-    /// The kernel with these weights, which are whole numbers.
-    fn with_steps(
-        cpu: &CpuContext,
-        op: &Self::Op,
-        steps: &DenseTensor,
-        packing: Packing,
-    ) -> Result<Self, Decline>;
 
     fn weights_mut(&mut self) -> &mut Weights;
 
     fn prepare_int8(op: &Quantized<Self::Op>, context: &PrepareContext) -> Result<Self, Decline> {
-        let steps = context.constant(1).ok_or("the weights are computed at run time")?.cast(DType::F32)?;
+        let steps = constant_weights(context)?.cast(DType::F32)?;
         let mut kernel =
-            Self::with_steps(context.device.cpu(), &op.product, &steps, Self::int8_packing(op, context)?)?;
+            Self::new(context.device.cpu(), &op.product, &steps, Self::int8_packing(op, context)?)?;
         kernel.weights_mut().scale_columns(&op.quantization.scales)?;
         Ok(kernel)
     }
@@ -54,15 +46,6 @@ impl HasInt8 for DenseConv {
         Ok(packing)
     }
 
-    fn with_steps(
-        cpu: &CpuContext,
-        op: &Conv2d,
-        steps: &DenseTensor,
-        packing: Packing,
-    ) -> Result<Self, Decline> {
-        Self::new(cpu, op, steps, packing)
-    }
-
     fn weights_mut(&mut self) -> &mut Weights {
         &mut self.weights
     }
@@ -71,15 +54,6 @@ impl HasInt8 for DenseConv {
 impl HasInt8 for Linear {
     fn int8_packing(op: &Quantized<MatMul>, context: &PrepareContext) -> Result<Packing, Decline> {
         narrowed(op, Self::packing(&op.product, context)?)
-    }
-
-    fn with_steps(
-        cpu: &CpuContext,
-        op: &MatMul,
-        steps: &DenseTensor,
-        packing: Packing,
-    ) -> Result<Self, Decline> {
-        Self::new(cpu, op, steps, packing)
     }
 
     fn weights_mut(&mut self) -> &mut Weights {
@@ -122,5 +96,9 @@ impl<K: Kernel> Kernel for Int8<K> {
 
     fn is_prepacked(&self, operand: usize) -> bool {
         self.0.is_prepacked(operand)
+    }
+
+    fn may_overwrite(&self, operand: usize) -> bool {
+        self.0.may_overwrite(operand)
     }
 }

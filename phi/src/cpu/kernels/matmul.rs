@@ -7,7 +7,8 @@ use ukernel::{Matrix, MatrixMut, Packing};
 use super::F32;
 use super::division::Division;
 use super::epilogue::PreparedEpilogue;
-use super::int16::{self, HasInt16, Int16};
+use super::int16::Int16;
+use super::packed::PackedProduct;
 use super::product::{self, ProductSize};
 use super::weights::Weights;
 use crate::cpu::CpuContext;
@@ -31,20 +32,14 @@ fn constant_matrix<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, D
     Ok(matrix)
 }
 
-impl Linear {
-    /// The layout of the weights, as floats.
-    pub fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
+impl PackedProduct for Linear {
+    fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
         let dims = constant_matrix(context)?.dims();
         let depth_axis = usize::from(op.transpose[1]);
         Ok(Packing::for_gemm(context.device.cpu().isa(), dims[depth_axis], dims[1 - depth_axis]))
     }
 
-    pub fn new(
-        cpu: &CpuContext,
-        op: &MatMul,
-        matrix: &DenseTensor,
-        packing: Packing,
-    ) -> Result<Self, Decline> {
+    fn new(cpu: &CpuContext, op: &MatMul, matrix: &DenseTensor, packing: Packing) -> Result<Self, Decline> {
         let row_len = matrix.dims()[1];
         let strides = if op.transpose[1] { [1, row_len] } else { [row_len, 1] };
         let weights = Weights::pack(cpu, packing, matrix.data()?, strides)?;
@@ -62,20 +57,7 @@ impl Prepare for Linear {
     }
 
     fn prepare(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
-        Self::new(context.device.cpu(), op, constant_matrix(context)?, Self::packing(op, context)?)
-    }
-}
-
-impl HasInt16 for Linear {
-    fn gains_by_int16(op: &MatMul, context: &PrepareContext) -> Result<(), Decline> {
-        int16::narrowed(Self::packing(op, context)?)?;
-        Ok(())
-    }
-
-    fn prepare_int16(op: &MatMul, context: &PrepareContext) -> Result<Self, Decline> {
-        let matrix = constant_matrix(context)?;
-        int16::require_ordinary(matrix.data()?)?;
-        Self::new(context.device.cpu(), op, matrix, int16::narrowed(Self::packing(op, context)?)?)
+        Self::in_floats(op, context)
     }
 }
 

@@ -40,6 +40,7 @@ mod join;
 mod matmul;
 mod neighbours;
 mod normalize;
+mod packed;
 mod pad;
 mod pairs;
 mod per_call;

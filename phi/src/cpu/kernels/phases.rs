@@ -11,9 +11,10 @@ use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 use super::division::pieces;
 use super::epilogue::{PreparedEpilogue, apply_in_place};
 use super::geometry::Geometry;
+use super::packed::constant_weights;
 use super::rows::{Band, RowKernel, RowLaunch, RowRequest};
 use super::strip::Windows;
-use super::weights::{Weights, constant_filter};
+use super::weights::Weights;
 use super::{F32, dims4, units};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
@@ -103,7 +104,7 @@ impl Prepare for Phases {
     type Op = Conv2dTranspose;
 
     fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
-        let [_, _, height, width] = dims4(constant_filter(context)?.dims());
+        let [_, _, height, width] = dims4(constant_weights(context)?.dims());
         let [stride_y, stride_x] = op.window.stride.map(|stride| stride as usize);
         let phases = height.min(stride_y) * width.min(stride_x);
         require((1..=MAX_PHASES).contains(&phases), "the stride is extreme")?;
@@ -111,7 +112,7 @@ impl Prepare for Phases {
     }
 
     fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = constant_filter(context)?;
+        let filter = constant_weights(context)?;
         let [inputs, group_outputs, height, width] = dims4(filter.dims());
         let is_depthwise = inputs == op.groups && group_outputs == 1;
         let cpu = context.device.cpu();

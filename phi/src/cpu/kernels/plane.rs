@@ -7,8 +7,8 @@ use ukernel::Share;
 use super::division::pieces;
 use super::epilogue::{PreparedEpilogue, apply_in_place};
 use super::geometry::Geometry;
+use super::packed::constant_weights;
 use super::rows::{RowKernel, RowLaunch, RowRequest};
-use super::weights::constant_filter;
 use super::{F32, dims4};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
@@ -30,14 +30,14 @@ impl Prepare for Plane {
     type Op = Conv2d;
 
     fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        let [outputs, inputs, _, _] = dims4(constant_filter(context)?.dims());
+        let [outputs, inputs, _, _] = dims4(constant_weights(context)?.dims());
         require(outputs == 1 && inputs == 1, "it has several channels")?;
         require(op.window.stride[1] == 1, "it skips columns")?;
         PreparedEpilogue::supports(op.epilogue)
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = constant_filter(context)?.clone();
+        let filter = constant_weights(context)?.clone();
         Ok(Self { op: op.clone(), filter, epilogue: PreparedEpilogue::new(op.epilogue)? })
     }
 }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use ukernel::{Activation, EpilogueArgs, Isa, Matrix, MatrixMut, Packing};
 
+use super::int16::Int16;
+use super::packed::{PackedProduct, constant_weights};
 use super::weights::Weights;
 use super::{F32, product, vector_form};
+use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext};
 use crate::ops::{Cell, Recurrence};
 use crate::scope::checkpoint;
-use crate::{DType, DenseTensor, DeviceContext, Result};
+use crate::{DType, DenseTensor, DeviceContext, Precision, Result};
 
 // The operands, by their index.
 /// The input's share of the gates, as `[steps, batch, gates]`.
@@ -23,6 +26,14 @@ const INITIAL_CELL: usize = 4;
 pub(super) const LENGTHS: usize = 5;
 
 register!(Steps, "gemm", F32, operand_dtypes(&[(LENGTHS, DType::ALL)]));
+register!(
+    Int16<Steps>,
+    "gemm_int16",
+    F32,
+    operand_dtypes(&[(LENGTHS, DType::ALL)]),
+    precision(Precision::Fast),
+    rank(1)
+);
 
 /// A layer with packed weights.
 struct Steps {
@@ -30,10 +41,6 @@ struct Steps {
     weights: Weights,
     /// The function that gives the candidate for the next state.
     activation: Activation,
-}
-
-fn constant_weights<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, Decline> {
-    Ok(context.constant(WEIGHTS).ok_or("the weights are empty, or not yet computed")?)
 }
 
 fn candidate_activation(cell: Cell) -> Result<Activation, Decline> {
@@ -53,11 +60,23 @@ impl Prepare for Steps {
     }
 
     fn prepare(op: &Recurrence, context: &PrepareContext) -> Result<Self, Decline> {
-        let matrix = constant_weights(context)?;
-        let gates = matrix.dims()[0];
-        let width = matrix.dims()[1];
-        let packing = Packing::for_gemm(context.device.cpu().isa(), width, gates);
-        let weights = Weights::pack(context.device.cpu(), packing, matrix.data()?, [1, width])?;
+        Self::in_floats(op, context)
+    }
+}
+
+impl PackedProduct for Steps {
+    fn packing(_: &Recurrence, context: &PrepareContext) -> Result<Packing, Decline> {
+        let dims = constant_weights(context)?.dims();
+        Ok(Packing::for_gemm(context.device.cpu().isa(), dims[1], dims[0]))
+    }
+
+    fn new(
+        cpu: &CpuContext,
+        op: &Recurrence,
+        matrix: &DenseTensor,
+        packing: Packing,
+    ) -> Result<Self, Decline> {
+        let weights = Weights::pack(cpu, packing, matrix.data()?, [1, packing.depth()])?;
         Ok(Self { op: op.clone(), weights, activation: candidate_activation(op.cell)? })
     }
 }

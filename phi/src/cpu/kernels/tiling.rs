@@ -9,15 +9,18 @@ use ukernel::{EpilogueArgs, Matrix, MatrixMut, Packing};
 
 use super::epilogue::{PreparedEpilogue, with_repeated_bias};
 use super::geometry::Geometry;
+use super::int16::Int16;
+use super::packed::{PackedProduct, constant_weights};
 use super::rows::{RowKernel, RowLaunch, RowRequest};
-use super::weights::{Weights, constant_filter};
-use super::{F32, dims4};
+use super::weights::Weights;
+use super::{F32, dims4, product};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
 use crate::ops::{Conv2dTranspose, Padding, Transpose, evaluate};
-use crate::{Layout, Result};
+use crate::{DenseTensor, Layout, Precision, Result};
 
-register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(2));
+register!(Tiling, "tiles", F32, layout(Layout::Nhwc), rank(3));
+register!(Int16<Tiling>, "tiles_int16", F32, layout(Layout::Nhwc), precision(Precision::Fast), rank(4));
 
 pub(super) struct Tiling {
     op: Conv2dTranspose,
@@ -30,7 +33,7 @@ impl Prepare for Tiling {
     type Op = Conv2dTranspose;
 
     fn supports(op: &Conv2dTranspose, context: &PrepareContext) -> Result<(), Decline> {
-        let [_, outputs, height, width] = dims4(constant_filter(context)?.dims());
+        let [_, outputs, height, width] = dims4(constant_weights(context)?.dims());
         let has_whole_tiles = op.window.padding == Padding::Explicit([[0; 2]; 2])
             && op.output_padding == [0; 2]
             && op.output_size.is_none();
@@ -43,14 +46,28 @@ impl Prepare for Tiling {
     }
 
     fn prepare(op: &Conv2dTranspose, context: &PrepareContext) -> Result<Self, Decline> {
-        let filter = constant_filter(context)?;
-        let [inputs, outputs, height, width] = dims4(filter.dims());
-        let columns = width * outputs;
+        Self::in_floats(op, context)
+    }
+}
+
+impl PackedProduct for Tiling {
+    fn packing(_: &Conv2dTranspose, context: &PrepareContext) -> Result<Packing, Decline> {
+        let [inputs, outputs, _, width] = dims4(constant_weights(context)?.dims());
+        Ok(Packing::for_gemm(context.device.cpu().isa(), inputs, width * outputs))
+    }
+
+    fn new(
+        cpu: &CpuContext,
+        op: &Conv2dTranspose,
+        filter: &DenseTensor,
+        packing: Packing,
+    ) -> Result<Self, Decline> {
+        let [inputs, columns] = packing.size();
+        let height = filter.dims()[2];
         // Reordered to `[height, inputs, width, outputs]`, the filter is a matrix for each of its rows.
         let matrices = evaluate(&Transpose(vec![2, 0, 3, 1]), &[filter])?;
         let matrices = matrices.data::<f32>()?;
-        let packing = Packing::for_gemm(context.device.cpu().isa(), inputs, columns);
-        let weights = Weights::from_panels(context.device.cpu(), packing, height, |panel, out| {
+        let weights = Weights::from_panels(cpu, packing, height, |panel, out| {
             let start = panel.matrix * inputs * columns + panel.first_column;
             panel.packing.pack(&matrices[start..], [columns, 1], out);
         })?;
@@ -87,7 +104,7 @@ impl RowKernel for Tiling {
                 let source_row = &source.image.data[source_y * source_row_len..][..source_row_len];
                 let pixels = Matrix::new(source_row, inputs);
                 let filter_row = self.weights.packed(y % tile_height)?;
-                ukernel::gemm(pixels.into(), filter_row, &epilogue, MatrixMut::new(out, columns));
+                product::gemm(cpu, pixels.into(), filter_row, &epilogue, MatrixMut::new(out, columns))?;
             }
             Ok(())
         })

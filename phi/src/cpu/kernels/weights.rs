@@ -8,10 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use ukernel::{MatrixMut, Packed, Packing};
 
 use super::division::pieces;
+use crate::Result;
 use crate::cpu::CpuContext;
 use crate::cpu::scratch::WeightStorage;
-use crate::kernel::{Decline, PrepareContext};
-use crate::{DenseTensor, Result};
 
 /// Packed matrices of one size. They follow each other in memory, so that reading one prefetches the next.
 pub(super) struct Weights {
@@ -145,11 +144,6 @@ impl Weights {
         packed.may_skip_zeros = self.is_finite;
         Ok(packed)
     }
-}
-
-/// The filter of a convolution. A computed one counts as constant once its call [prepares a kernel](super::per_call).
-pub(super) fn constant_filter<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, Decline> {
-    Ok(context.constant(1).ok_or("the filter is empty, or not yet computed")?)
 }
 
 /// Reorders matrix rows of `width` elements from `[inputs, taps]` to `[taps, inputs]`.

@@ -16,8 +16,9 @@ use super::division::{Axis, Division, Parts, pieces};
 use super::epilogue::PreparedEpilogue;
 use super::geometry::Geometry;
 use super::int16::{self, HasInt16, Int16};
+use super::packed::constant_weights;
 use super::strip::images;
-use super::weights::{Weights, constant_filter};
+use super::weights::Weights;
 use super::{F32, dims4, product};
 use crate::cpu::CpuContext;
 use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, SpecialiseContext, require};
@@ -94,7 +95,7 @@ impl Prepare for Winograd {
     type Op = Conv2d;
 
     fn supports(op: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        let filter = constant_filter(context)?;
+        let filter = constant_weights(context)?;
         let [outputs, inputs, height, width] = dims4(filter.dims());
         let is_plain = op.groups == 1 && op.window.stride == [1, 1] && op.window.dilation == [1, 1];
         let has_whole_sub_filters = height.is_multiple_of(3) && width.is_multiple_of(3);
@@ -109,7 +110,7 @@ impl Prepare for Winograd {
     }
 
     fn prepare(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let constant = constant_filter(context)?;
+        let constant = constant_weights(context)?;
         let sub_filters = SubFilters::of(constant);
         let direct = DenseConv::prepare(op, context)?;
         let filter = if constant.numel() < LARGE_WEIGHTS {
@@ -125,13 +126,13 @@ impl Prepare for Winograd {
 /// Each point's values are scaled on their own, so the transforms only about double the error of direct integers.
 impl HasInt16 for Winograd {
     fn gains_by_int16(_: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
-        let [outputs, inputs, _, _] = dims4(constant_filter(context)?.dims());
+        let [outputs, inputs, _, _] = dims4(constant_weights(context)?.dims());
         int16::narrowed(Packing::for_gemm(context.device.cpu().isa(), inputs, outputs))?;
         Ok(())
     }
 
     fn prepare_int16(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {
-        let constant = constant_filter(context)?;
+        let constant = constant_weights(context)?;
         int16::require_ordinary(constant.data()?)?;
         let sub_filters = SubFilters::of(constant);
         // Only floats are exact enough to be transformed, and those are not kept, so the transform cannot wait.

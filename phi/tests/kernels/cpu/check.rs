@@ -23,6 +23,9 @@ const THREAD_COUNTS: [usize; 4] = [2, 3, 16, 64];
 pub const SUM: Tolerance = Tolerance::of_sum(1e-5);
 /// The tolerance for convolutions and matrix products with their epilogues.
 pub const PRODUCT: Tolerance = Tolerance::of_sum(2e-5);
+/// The tolerance for 16-bit products. Rounding errs by about `sqrt(depth / 12) / 32700` of a typical sum,
+/// which is 2e-4 for the longest group. The worst of many sums is some five times that, and an epilogue may scale it.
+pub const INT16: Tolerance = Tolerance::of_sum(2e-3);
 
 /// An operator with its operands.
 pub struct Case {

@@ -235,7 +235,9 @@ fn packing_a_computed_filter_counts_against_the_memory_limit() -> TestCaseResult
     // The filter has one MiB.
     let case = conv([1, 1, 1, 512], [512, 512, 1, 1], same_padding(1), FULL_EPILOGUE)?.with_constants(&[]);
     let outcomes_within = |bytes| Budget::apply(Some(&Budget::new(bytes)), || case.outcomes());
-    prop_assert!(outcomes_within(1 << 19).is_err_and(|error| error.to_string().contains("ResourceExhausted")));
+    prop_assert!(
+        outcomes_within(1 << 19).is_err_and(|error| error.to_string().contains("ResourceExhausted"))
+    );
     outcomes_within(2 << 20)?;
     Ok(())
 }

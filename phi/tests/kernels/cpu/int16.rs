@@ -5,13 +5,9 @@ use phi::{DenseTensor, Layout};
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
-use super::check::{Case, Outcome};
-use super::convolution::{FULL_EPILOGUE, same_padding};
+use super::check::{Case, INT16, Outcome};
+use super::convolution::{FULL_EPILOGUE, no_padding, same_padding, transposed_op};
 use crate::cases::{Tolerance, epilogue, filter_size, noise, seeded, window};
-
-/// Rounding errs by about `sqrt(depth / 12) / 32700` of a typical sum, which is 2e-4 for the longest group. The worst
-/// of many sums is some five times that, and an epilogue may scale it.
-const INT16: Tolerance = Tolerance::of_sum(2e-3);
 
 /// Winograd's transforms magnify the rounding of each point a few times.
 const WINOGRAD: Tolerance = Tolerance::of_sum(5e-3);
@@ -77,6 +73,19 @@ fn both_forms_of_a_filter_larger_than_the_cache() -> TestCaseResult {
         let case = case.in_fast_precision();
         prop_assert_eq!(case.kernel_on_model()?, "winograd_int16");
         case.agrees_within(tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn transposed_convolutions() -> TestCaseResult {
+    for (taps, kernel) in [(2, "tiles_int16"), (4, "gemm_int16")] {
+        let epilogue = Epilogue { residual: false, ..FULL_EPILOGUE };
+        let op = |epilogue| transposed_op(no_padding([2, 2]), [0; 2], epilogue);
+        let case = Case::product(op, epilogue, &[1, 3, 5, 65], &[65, 33, taps, taps], 65 * taps * taps / 4)?;
+        let case = case.in_fast_precision();
+        prop_assert_eq!(case.kernel_on_model()?, kernel);
+        case.agrees_within(INT16)?;
     }
     Ok(())
 }

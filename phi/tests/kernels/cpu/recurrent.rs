@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
 
-use super::check::{Case, PRODUCT};
+use super::check::{Case, INT16, PRODUCT};
 use crate::cases::{noise, seeded};
 
 /// A layer with random operands, whose states are `[steps, batch, width]`.
@@ -39,6 +39,13 @@ proptest! {
         let case = layer(Recurrence { cell, reverse }, dims, has_lengths)?;
         case.with_constants(if is_computed { &[] } else { &[1] }).agrees_within(PRODUCT)?;
     }
+}
+
+#[test]
+fn a_wide_layer_multiplies_in_int16() -> TestCaseResult {
+    let case = layer(Recurrence { cell: Cell::Gru, reverse: false }, [5, 3, 40], true)?.in_fast_precision();
+    prop_assert_eq!(case.kernel_on_model()?, "gemm_int16");
+    case.agrees_within(INT16)
 }
 
 #[test]
