@@ -126,6 +126,16 @@ fn a_depthwise_convolution_rounds_a_large_image_in_steps() -> TestCaseResult {
     Ok(())
 }
 
+#[test]
+fn nan_reaches_only_the_windows_that_hold_it() -> TestCaseResult {
+    let mut image = noise(&[1, 6, 7, 5], 1.0);
+    image.data_mut()?[77] = f32::NAN;
+    let quantization = Quantization { rounding: SIGNED, scales: vec![1e-4; 20] };
+    let op = Quantized { product: conv(1, 1, Epilogue::default()), quantization };
+    let case = Case::new(op, [image, steps(&[20, 5, 3, 3])]);
+    case.with_constants(&[1]).where_a_kernel_takes_it().agrees_within(PRODUCT)
+}
+
 /// Each tie with the floats on both sides of it, and what is not an ordinary number.
 fn awkward_numbers() -> Vec<f32> {
     let mut numbers = vec![f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 0.0, -0.0];

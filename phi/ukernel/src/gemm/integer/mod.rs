@@ -3,18 +3,20 @@
 //! A sweep of rows is rounded into scratch, one group of terms at a time, and then passes through all panels. Each
 //! row is rounded on its own, so its result does not depend on the other rows, or on how the work is divided.
 
+mod once;
 mod repair;
 mod round;
 mod tile;
 
 use std::ops::Range;
 
+use once::RoundOnce;
 use round::{BATCH, ROW_STRIDE, RoundRows};
 use tile::{Addend, Tile};
 
 use super::lookahead::{Lookahead, lookahead};
 use super::operands::{Operands, Rows};
-use crate::encoding::{Encoding, Group, WEIGHTS};
+use crate::encoding::{Encoding, Group, Rounding, WEIGHTS};
 use crate::simd::{CACHE_LINE, Dot, DotRoutine, Float, Vector};
 use crate::{EpilogueArgs, MatrixMut, Packed};
 
@@ -25,8 +27,14 @@ const SHORT_SWEEP: usize = 48;
 /// The most rows in a sweep over other weights, which each sweep has to read again.
 const LONG_SWEEP: usize = 288;
 
-/// The length of the scratch that [`gemm_integer`] needs for this many rows.
-pub fn integer_scratch_len(rows: usize, weights: Packed) -> usize {
+/// The length of the scratch that [`gemm_integer`] needs for `count` rows.
+pub fn integer_scratch_len(rows: &Rows, count: usize, weights: Packed) -> usize {
+    let elements = once::elements_to_round(rows, count, weights);
+    sweep_len(count, weights) + elements.map_or(0, |elements| once::words_for(elements, weights))
+}
+
+/// The words that hold one group of a sweep's rows.
+fn sweep_len(rows: usize, weights: Packed) -> usize {
     rows_per_sweep(rows, weights).next_multiple_of(BATCH) * ROW_STRIDE
 }
 
@@ -40,12 +48,26 @@ pub fn gemm_integer(
 ) {
     let encoding = weights.packing.encoding.expect("the weights are integers");
     let sweep_rows = rows_per_sweep(out.rows, weights);
-    let rounded = scratch[..integer_scratch_len(out.rows, weights)].as_mut_ptr();
+    let (rounded, spare) = scratch.split_at_mut(sweep_len(out.rows, weights));
     if let Some(operands) = Operands::check(rows, weights, epilogue, out) {
-        let product = Product { operands, encoding, sweep_rows, rounded };
-        // SAFETY: the operands were checked, and the scratch holds a sweep.
+        let steps = round_once(&operands, encoding, spare);
+        let product = Product { operands, encoding, sweep_rows, rounded: rounded.as_mut_ptr(), steps };
+        // SAFETY: the operands were checked, the scratch holds a sweep, and the steps cover the rows.
         unsafe { weights.packing.isa.enter_dot(encoding.word, &product) }
     }
+}
+
+/// Rounds all of the left operand into `scratch`, if that pays and no element is NaN.
+fn round_once<'a>(operands: &Operands, encoding: Encoding, scratch: &'a mut [i32]) -> Option<&'a [i32]> {
+    let Rounding::Fixed(quantiser) = encoding.rounding else { return None };
+    let Operands { ref rows, weights, .. } = *operands;
+    let elements = &rows.data[..once::elements_to_round(rows, operands.out.rows, weights)?];
+    let steps = &mut scratch[..once::words_for(elements.len(), weights)];
+    let mut has_nan = false;
+    let routine = RoundOnce { elements, quantiser, steps: steps.as_mut_ptr(), has_nan: &raw mut has_nan };
+    // SAFETY: the steps have room for the elements' words.
+    unsafe { weights.packing.isa.enter_dot(encoding.word, &routine) };
+    if has_nan { None } else { Some(steps) }
 }
 
 fn rows_per_sweep(rows: usize, weights: Packed) -> usize {
@@ -65,12 +87,14 @@ struct Product<'a> {
     sweep_rows: usize,
     /// The scratch, which holds one group of a sweep's rows.
     rounded: *mut i32,
+    /// The left operand as integers, if it has been [rounded once](once).
+    steps: Option<&'a [i32]>,
 }
 
 impl DotRoutine for Product<'_> {
     #[inline(always)]
     unsafe fn run<D: Dot>(&self) {
-        let Self { ref operands, encoding, sweep_rows, rounded } = *self;
+        let Self { ref operands, encoding, sweep_rows, rounded, steps } = *self;
         let depth = operands.weights.packing.depth;
         let sweeps = operands.out.rows.div_ceil(sweep_rows);
         for index in 0..sweeps {
@@ -86,6 +110,7 @@ impl DotRoutine for Product<'_> {
                     rounding: encoding.rounding,
                     rows: rows.clone(),
                     terms: group.terms.clone(),
+                    steps,
                     rounded,
                     needs_repair: &raw mut needs_repair,
                 };

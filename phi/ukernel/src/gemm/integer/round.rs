@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::once::quantise;
 use crate::Quantiser;
 use crate::encoding::{LEFT_NORM, MAX_GROUP_WORDS, Rounding};
 use crate::gemm::operands::Operands;
@@ -27,6 +28,8 @@ pub(super) struct RoundRows<'a> {
     pub rounding: Rounding,
     pub rows: Range<usize>,
     pub terms: Range<usize>,
+    /// The operand's elements as integers, with a spare vector after them, if they have been rounded already.
+    pub steps: Option<&'a [i32]>,
     /// Where the rounded rows go, [`ROW_STRIDE`] apart. It has room for whole batches.
     pub rounded: *mut i32,
     /// This is set if an element has no integer to stand for it.
@@ -38,6 +41,13 @@ impl DotRoutine for RoundRows<'_> {
     unsafe fn run<D: Dot>(&self) {
         // SAFETY: the caller vouches for the rows, the terms and both pointers.
         unsafe {
+            if let Some(steps) = self.steps {
+                let elements = self.operands.rows.data;
+                return self.for_each_batch(
+                    #[inline(always)]
+                    |batch| batch.copy::<D>(elements, steps),
+                );
+            }
             let is_faithful = match self.rounding {
                 Rounding::Dynamic if D::WORD == Word::Pair => self.round_dynamically::<D>(),
                 Rounding::Dynamic => unreachable!("eight bits are too few for a dynamic scale"),
@@ -111,11 +121,7 @@ impl RoundRows<'_> {
     /// The routine's contract must hold.
     #[inline(always)]
     unsafe fn quantise<D: Dot, const TIES_TO_EVEN: bool>(&self, quantiser: Quantiser) -> bool {
-        // One half would carry the float just below a tie over it.
-        const ALMOST_HALF: f32 = 0.5_f32.next_down();
-        let Quantiser { factor, min, max, .. } = quantiser;
         let splat = Float::<D>::splat;
-        // Limited values are small, so their sum is NaN only if one of them is.
         let mut probes = [splat(0.0); BATCH];
         self.for_each_batch(
             #[inline(always)]
@@ -124,15 +130,7 @@ impl RoundRows<'_> {
                 batch.store::<D>(
                     [1.0; BATCH],
                     #[inline(always)]
-                    |row, x| {
-                        let steps = (x * splat(factor)).clamp(min, max);
-                        probes[row] = probes[row] + steps;
-                        if TIES_TO_EVEN {
-                            return D::Int::round(steps);
-                        }
-                        let half = steps.if_less(splat(0.0), splat(-ALMOST_HALF), splat(ALMOST_HALF));
-                        D::Int::truncate(steps + half)
-                    },
+                    |row, x| quantise::<D, TIES_TO_EVEN>(x, quantiser, &mut probes[row]),
                 );
             },
         );
@@ -170,6 +168,60 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    /// Calls `visit(term, offset, count)` for each segment's terms: the first one's index, and where they lie in a row.
+    #[inline(always)]
+    fn for_each_segment(&self, mut visit: impl FnMut(usize, usize, usize)) {
+        let mut skipped = self.skipped;
+        let mut done = 0;
+        for segment in self.segments {
+            let count = (self.len - done).min(self.segment_len - skipped);
+            visit(done, segment + skipped, count);
+            skipped = 0;
+            done += count;
+            if done == self.len {
+                break;
+            }
+        }
+    }
+
+    /// Stores the terms as words, from the `steps` that all `elements` of the operand have been rounded to.
+    ///
+    /// # Safety
+    /// The steps must have a spare vector after the last term's, and the rounded rows must be writable.
+    #[inline(always)]
+    unsafe fn copy<D: Dot>(&self, elements: &[f32], steps: &[i32]) {
+        let term_bytes = size_of::<i32>() / D::WORD.len();
+        let vector_bytes = size_of::<i32>() * Float::<D>::LANES;
+        // SAFETY: each copy starts within a segment's terms, and both sides have a spare vector after those.
+        unsafe {
+            let mut sources = [std::ptr::null::<u8>(); BATCH];
+            for row in 0..BATCH {
+                let first = self.rows[row].offset_from_unsigned(elements.as_ptr());
+                sources[row] = steps.as_ptr().cast::<u8>().add(first * term_bytes);
+            }
+            self.for_each_segment(
+                #[inline(always)]
+                |term, offset, count| {
+                    let mut at = 0;
+                    while at < count * term_bytes {
+                        for row in 0..BATCH {
+                            let to =
+                                self.rounded.add(row * ROW_STRIDE).cast::<u8>().add(term * term_bytes + at);
+                            to.copy_from_nonoverlapping(
+                                sources[row].add(offset * term_bytes + at),
+                                vector_bytes,
+                            );
+                        }
+                        at += vector_bytes;
+                    }
+                },
+            );
+            for row in 0..BATCH {
+                *self.rounded.add(row * ROW_STRIDE + ROW_SCALE).cast() = 1.0_f32;
+            }
+        }
+    }
+
     /// Calls `visit(row, term, vector)` for each vector of each row's terms.
     ///
     /// The last vector of a segment is padded with zeros, which the next segment's terms overlap.
@@ -178,27 +230,21 @@ impl Batch<'_> {
     /// The terms must be readable.
     #[inline(always)]
     unsafe fn for_each<V: Vector>(&self, mut visit: impl FnMut(usize, usize, V)) {
-        let mut segment = self.segments.as_ptr();
-        let mut skipped = self.skipped;
-        let mut done = 0;
-        while done < self.len {
-            let count = (self.len - done).min(self.segment_len - skipped);
-            // SAFETY: terms remain, so there is another segment.
-            let offset = unsafe { *segment } + skipped;
-            for_each_vector(
-                count,
-                #[inline(always)]
-                |at, lanes: Lanes<V>| {
-                    for row in 0..BATCH {
-                        // SAFETY: `lanes` stay inside the segment.
-                        visit(row, done + at, unsafe { lanes.load(self.rows[row].add(offset + at)) });
-                    }
-                },
-            );
-            segment = segment.wrapping_add(1);
-            skipped = 0;
-            done += count;
-        }
+        self.for_each_segment(
+            #[inline(always)]
+            |term, offset, count| {
+                for_each_vector(
+                    count,
+                    #[inline(always)]
+                    |at, lanes: Lanes<V>| {
+                        for row in 0..BATCH {
+                            // SAFETY: `lanes` stay inside the segment.
+                            visit(row, term + at, unsafe { lanes.load(self.rows[row].add(offset + at)) });
+                        }
+                    },
+                )
+            },
+        );
     }
 
     /// Each row's sum of the squares of its rescaled terms.
