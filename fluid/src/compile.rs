@@ -47,6 +47,8 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass::optional("simplify", simplify::canonicalise),
     Pass::optional("cse", simplify::merge_common_subexpressions),
     Pass::optional("affine", simplify::fold_affine_steps),
+    Pass::optional("variables", simplify::drop_unread_variables),
+    Pass::optional("cache", simplify::put_cached_tokens_first),
     // Assign.
     Pass::required("precision", assign::assign_precisions),
     Pass::required("device", assign::assign_devices),

@@ -78,6 +78,17 @@ impl Target {
         registry::has_kernel::<T>(self.context_of(assignment.side), dtype, assignment.precision)
     }
 
+    /// Whether the model's place has registered a kernel for the operator `T` on `dtype`.
+    pub fn place_has_kernel<T: Op>(&self, dtype: DType) -> bool {
+        registry::has_kernel::<T>(&self.context, dtype, self.precision)
+    }
+
+    /// Whether more than the reference kernel would take `op` on these operands, under this assignment.
+    pub fn supports(&self, op: &dyn Op, inputs: &[&Fact], assignment: &Assignment) -> Result<bool> {
+        let context = PrepareContext { inputs, device: self.context_of(assignment.side) };
+        Ok(registry::supports(op, &context, assignment.precision)?.found.is_some())
+    }
+
     /// Whether the best kernel for an operator, under this assignment, takes its images channels-last.
     pub fn prefers_channels_last(&self, op: &dyn Op, assignment: &Assignment, dtype: DType) -> bool {
         let best = registry::best_kernel(op, self.context_of(assignment.side), dtype, assignment.precision);

@@ -61,6 +61,14 @@ pub trait Kernel: Send + Sync + 'static {
     fn may_overwrite(&self, _operand: usize) -> bool {
         false
     }
+
+    /// Whether the result may grow out of the memory of its first operand, if it is longer only along its outermost
+    /// axis. Axes of extent 1 do not count.
+    ///
+    /// The operand then comes without data, and the result starts with its elements.
+    fn may_extend(&self) -> bool {
+        false
+    }
 }
 
 /// A kernel that has been specialised to one set of extents. It is kept for as long as those recur.

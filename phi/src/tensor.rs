@@ -188,6 +188,18 @@ impl DenseTensor {
         Self::within(self.holder()?.clone(), self.offset, dtype, dims)
     }
 
+    /// Hands its block over to a longer tensor that starts with the same elements, and is left without data.
+    ///
+    /// It does so only if it is the sole holder, and the block has room.
+    pub fn extend_into(&mut self, dims: &[usize]) -> Result<Option<Self>> {
+        let end = self.offset.saturating_add(byte_size(self.dtype, dims)?);
+        let is_exclusive = self.is_writable() && self.writes == WriteRule::SoleHolder;
+        match self.holder.take_if(|holder| is_exclusive && end <= holder.size()) {
+            Some(holder) => Self::within(holder, self.offset, self.dtype, dims).map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// The type and extents without the contents.
     pub fn without_data(&self) -> Self {
         Self { holder: None, ..self.clone() }
@@ -372,6 +384,18 @@ mod tests {
             assert!(other.bytes_mut().is_err());
             assert_eq!(other.data::<f32>().unwrap()[0], 7.0);
         }
+    }
+
+    #[test]
+    fn only_a_sole_holder_grows_and_only_within_its_block() {
+        let block = DenseTensor::from_slice(&[3], &[1.0_f32, 2.0, 3.0]).unwrap();
+        let mut tensor = block.prefix(DType::F32, &[2]).unwrap();
+        assert!(tensor.extend_into(&[3]).unwrap().is_none());
+        drop(block);
+        assert!(tensor.extend_into(&[4]).unwrap().is_none());
+        let mut longer = tensor.extend_into(&[3]).unwrap().unwrap();
+        assert_eq!(longer.data_mut::<f32>().unwrap(), [1.0, 2.0, 3.0]);
+        assert!(!tensor.has_data());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use phi::kernel::Launch;
 use phi::memory::Allocation;
 use phi::scope::checkpoint;
-use phi::{Context, DenseTensor, Error, ErrorKind, Result, bail};
+use phi::{Context, DType, DenseTensor, Error, ErrorKind, Result, bail};
 
 use super::plan::{Plan, PlanKey, Storage};
 use super::profiler::Profiler;
@@ -13,6 +13,9 @@ use super::schedule::Schedule;
 use super::specialise::SpecialisedStage;
 use super::workspace::Workspace;
 use crate::lower::{HOST, LoweredProgram, Slot, Step};
+
+/// A tensor that grows gets a block that is larger by its size over this. So it moves rarely, and wastes little.
+const SPARE_ROOM_DIVISOR: usize = 8;
 
 /// Why a call failed.
 pub(super) enum Failure {
@@ -148,6 +151,7 @@ impl Call<'_> {
                 let allocator = self.workspace.allocators[step.queue].clone();
                 DenseTensor::allocate(allocator, planned.dtype(), planned.dims())
             }
+            Storage::Extended => self.extend_first_operand(step, planned),
             Storage::Arena { offset, overwrites } => {
                 if let Some(owner) = overwrites {
                     self.give_up_operands(step, owner);
@@ -160,6 +164,22 @@ impl Call<'_> {
                 let block = unsafe { Allocation::part(arena, offset, planned.byte_len())? };
                 DenseTensor::over(block, planned.dtype(), planned.dims())
             }
+        }
+    }
+
+    /// A result that has grown out of the step's first operand. Failing that, it gets a block that the next can grow in.
+    fn extend_first_operand(&mut self, step: &Step, planned: &DenseTensor) -> Result<DenseTensor> {
+        if let Some(slot) = step.inputs[0].slot()
+            && let Some(extended) = self.slots[slot].extend_into(planned.dims())?
+        {
+            return Ok(extended);
+        }
+        let allocator = &self.workspace.allocators[step.queue];
+        let bytes = planned.byte_len().saturating_add(planned.byte_len() / SPARE_ROOM_DIVISOR);
+        match DenseTensor::allocate(allocator.clone(), DType::U8, &[bytes]) {
+            Ok(block) => block.prefix(planned.dtype(), planned.dims()),
+            // The spare room must not be the reason why memory runs out.
+            Err(_) => DenseTensor::allocate(allocator.clone(), planned.dtype(), planned.dims()),
         }
     }
 

@@ -75,10 +75,10 @@ impl Executor {
             workspace = Some(self.workspace_without_surplus(workspace, inputs)?);
         }
         let may_retry = self.is_repeatable && workspace.is_some();
-        match self.run_in(workspace, inputs, request) {
+        match self.run_in(workspace, self.slots_from(inputs), request) {
             Err(error) if may_retry && error.kind() == ErrorKind::ResourceExhausted => {
                 self.release_memory();
-                self.run_in(None, inputs, request)
+                self.run_in(None, self.slots_from(inputs), request)
             }
             outcome => outcome,
         }
@@ -110,7 +110,7 @@ impl Executor {
     fn run_in(
         &self,
         workspace: Option<Workspace>,
-        inputs: &[DenseTensor],
+        inputs: Vec<DenseTensor>,
         request: &mut Request,
     ) -> Result<Vec<DenseTensor>> {
         let mut workspace = match workspace {
@@ -119,6 +119,8 @@ impl Executor {
         };
         workspace.set_threads(request.threads.unwrap_or(self.context.cpu().threads()));
 
+        // Only a stream's failure needs the inputs again.
+        let kept_inputs = if self.program.streams.is_empty() { Vec::new() } else { inputs.clone() };
         let mut profiler = Profiler::default();
         let mut call = self.call(&mut workspace, inputs);
         call.keeps_outputs = request.keeps_outputs;
@@ -138,14 +140,21 @@ impl Executor {
         }
         outcome.map_err(|failure| match failure {
             Failure::InStep(_, error) | Failure::BetweenSteps(error) => error,
-            Failure::Queued(error) => self.blame_queued_failure(error, inputs),
+            Failure::Queued(error) => self.blame_queued_failure(error, kept_inputs),
         })
     }
 
-    /// An ordinary call, which has not begun.
-    fn call<'a>(&'a self, workspace: &'a mut Workspace, inputs: &[DenseTensor]) -> Call<'a> {
+    /// The inputs, in a list that has room for all the slots of a call.
+    fn slots_from(&self, inputs: &[DenseTensor]) -> Vec<DenseTensor> {
         let mut slots = Vec::with_capacity(self.program.slot_count());
         slots.extend_from_slice(inputs);
+        slots
+    }
+
+    /// An ordinary call, which has not begun.
+    fn call<'a>(&'a self, workspace: &'a mut Workspace, inputs: Vec<DenseTensor>) -> Call<'a> {
+        let mut slots = inputs;
+        slots.reserve_exact(self.program.slot_count() - slots.len());
         Call {
             program: &self.program,
             schedule: &self.schedule,
@@ -161,7 +170,7 @@ impl Executor {
     ///
     /// A stream tells of a failure only when it is waited for, and not whose it was. So the call is made again,
     /// waiting after each step, if that can do no harm.
-    fn blame_queued_failure(&self, error: Error, inputs: &[DenseTensor]) -> Error {
+    fn blame_queued_failure(&self, error: Error, inputs: Vec<DenseTensor>) -> Error {
         if self.is_repeatable
             && let Ok(mut workspace) = self.new_workspace()
         {
@@ -188,7 +197,7 @@ impl Block for Executor {
         &self.program
     }
 
-    fn run_block(&self, inputs: &[DenseTensor], threads: usize) -> Result<Vec<DenseTensor>> {
+    fn run_block(&self, inputs: Vec<DenseTensor>, threads: usize) -> Result<Vec<DenseTensor>> {
         let mut request = Request { threads: Some(threads), ..Request::default() };
         self.run_in(self.spares.take_workspace(), inputs, &mut request)
     }

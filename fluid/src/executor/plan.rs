@@ -48,6 +48,8 @@ pub(super) enum Storage {
     View,
     /// In a block of their own, since they outlive the stage or pass between queues.
     Owned,
+    /// In the block of the step's first operand if that has room to grow, or else in a new one that has.
+    Extended,
     /// In the arena of the step's queue.
     Arena {
         offset: usize,
@@ -197,7 +199,7 @@ impl Planner<'_> {
             return Ok(Storage::View);
         }
         if !self.schedule.lifetimes.is_private[slot] {
-            return Ok(Storage::Owned);
+            return Ok(if self.may_extend(index, step, result) { Storage::Extended } else { Storage::Owned });
         }
 
         let overwrites = self.overwritable_owner(index, step, result);
@@ -210,6 +212,21 @@ impl Planner<'_> {
         let offset = block.bytes.start;
         self.blocks.insert(slot, block);
         Ok(Storage::Arena { offset, overwrites })
+    }
+
+    /// Whether a step appends to an argument of a block, which nothing reads afterwards.
+    fn may_extend(&self, index: usize, step: &Step, result: &DenseTensor) -> bool {
+        if !self.program.is_block || !step.selected.kernel.may_extend() {
+            return false;
+        }
+        let Some(slot) = step.inputs[0].slot().filter(|&slot| slot < self.program.input_count) else {
+            return false;
+        };
+        let lifetimes = &self.schedule.lifetimes;
+        let readers = step.reads().filter(|read| lifetimes.owners[read.slot] == slot).count();
+        let mut extents = self.earlier[slot].dims().iter().zip(result.dims());
+        let outermost = extents.find(|&(&old, &new)| old != 1 || new != 1);
+        lifetimes.last_use[slot] == index && readers == 1 && outermost.is_some_and(|(old, new)| old < new)
     }
 
     /// An owner in the arena that dies at this step, and whose memory the kernel lets the result take over.

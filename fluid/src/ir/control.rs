@@ -6,7 +6,7 @@ use phi::ops::{PerResult, Shapes};
 use phi::shape::{NoShape, Shape};
 use phi::{DType, DenseTensor, Fact, Op, Result, bail, enforce, enforce_eq};
 
-use super::graph::Graph;
+use super::graph::{Graph, Node};
 
 /// An operator whose first operand is a condition, and which runs blocks.
 ///
@@ -23,6 +23,12 @@ pub(crate) struct Control {
 impl Control {
     pub fn is_loop(&self) -> bool {
         self.blocks.len() == 1
+    }
+
+    /// The body of a node that is a loop.
+    pub fn loop_body(node: &Node) -> Option<&Graph> {
+        let control = node.op.downcast::<Self>()?;
+        if control.is_loop() { control.blocks.first() } else { None }
     }
 
     /// For each result, the two tensors that it may be.

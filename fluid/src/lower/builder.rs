@@ -45,7 +45,16 @@ pub(crate) fn lower(
     for value in source.computed_values() {
         source_slots[value] = builder.slots[builder.graph.resolve(value)];
     }
-    Ok(LoweredProgram { steps, input_count, dtypes, outputs, streams: builder.streams, source, source_slots })
+    Ok(LoweredProgram {
+        steps,
+        input_count,
+        is_block: target.is_block,
+        dtypes,
+        outputs,
+        streams: builder.streams,
+        source,
+        source_slots,
+    })
 }
 
 struct Builder<'a> {

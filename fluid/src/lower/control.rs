@@ -37,28 +37,35 @@ impl Launch for ControlKernel {
     ) -> Result<()> {
         let threads = context.cpu().threads();
         let mut condition = holds(inputs[0])?;
-        let mut arguments: Vec<_> = inputs[1..].iter().copied().cloned().collect();
+        let arguments = &inputs[1..];
 
         if let [then, otherwise] = &*self.blocks {
             let (then_arguments, otherwise_arguments) = arguments.split_at(then.program().input_count);
             let results = if condition {
-                then.run_block(then_arguments, threads)?
+                then.run_block(cloned(then_arguments).collect(), threads)?
             } else {
-                otherwise.run_block(otherwise_arguments, threads)?
+                otherwise.run_block(cloned(otherwise_arguments).collect(), threads)?
             };
             outputs.clone_from_slice(&results);
             return Ok(());
         }
 
+        // The variables move from step to step, so that the body is their sole holder and can grow them in place.
+        let (first_values, invariants) = arguments.split_at(outputs.len());
+        let mut variables: Vec<_> = cloned(first_values).collect();
         while condition {
             phi::scope::checkpoint()?;
-            let yielded = self.blocks[0].run_block(&arguments, threads)?;
-            condition = holds(&yielded[0])?;
-            arguments[..outputs.len()].clone_from_slice(&yielded[1..]);
+            variables.extend(cloned(invariants));
+            variables = self.blocks[0].run_block(variables, threads)?;
+            condition = holds(&variables.remove(0))?;
         }
-        outputs.clone_from_slice(&arguments[..outputs.len()]);
+        outputs.clone_from_slice(&variables);
         Ok(())
     }
+}
+
+fn cloned(tensors: &[&DenseTensor]) -> impl Iterator<Item = DenseTensor> {
+    tensors.iter().copied().cloned()
 }
 
 fn holds(condition: &DenseTensor) -> Result<bool> {

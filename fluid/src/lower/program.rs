@@ -23,6 +23,8 @@ pub(crate) type Slot = usize;
 pub(crate) struct LoweredProgram {
     pub steps: Vec<Step>,
     pub input_count: usize,
+    /// Whether it is the body of a loop or a branch, whose inputs may be its own to write.
+    pub is_block: bool,
     /// The element type in each slot.
     pub dtypes: Vec<DType>,
     pub outputs: Vec<Output>,
@@ -134,7 +136,9 @@ pub(crate) trait Block: fmt::Display + Send + Sync {
     fn program(&self) -> &LoweredProgram;
 
     /// Runs it once, on at most this many threads. Its outputs stay wherever they were computed.
-    fn run_block(&self, inputs: &[DenseTensor], threads: usize) -> Result<Vec<DenseTensor>>;
+    ///
+    /// An input that nothing else holds may grow into an output.
+    fn run_block(&self, inputs: Vec<DenseTensor>, threads: usize) -> Result<Vec<DenseTensor>>;
 
     /// Frees the working memory that earlier runs have left.
     fn release_memory(&self);

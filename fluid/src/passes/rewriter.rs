@@ -144,6 +144,13 @@ impl Rewriter<'_> {
         self.push_shared(Arc::new(op), inputs)
     }
 
+    /// Like [`Self::push`], but declines unless a kernel on the visited node's side takes this very case.
+    pub fn push_if_supported(&mut self, op: impl Op, inputs: &[ValueId]) -> Outcome {
+        let is_supported = self.target.supports(&op, &self.facts(inputs), &self.assignment)?;
+        require(is_supported, "no kernel covers the result")?;
+        self.push(op, inputs)
+    }
+
     /// Like [`Self::push`], for an operator whose type is not known.
     pub fn push_shared(&mut self, op: Arc<dyn Op>, inputs: &[ValueId]) -> Outcome {
         self.add_node(op, inputs, self.origin.clone(), self.assignment.clone())

@@ -255,6 +255,16 @@ fn fused() -> Vec<Case> {
             Attention { scale: 1.0, orders, tokens_first: true, is_joined: false },
             [heads(), heads(), heads()],
         ),
+        case(ConcatAffine { activation: Some(Unary::Relu) }, [noise(&[8]), noise(&[8]), image(), image()]),
+        case(
+            AddLayerNorm(LayerNorm { axis: -1, epsilon: 1e-5, scale: false, shift: false }),
+            [image(), image()],
+        ),
+        case(PlanarConv(conv(Layout::Nhwc, Epilogue::default())), [noise(&IMAGE), noise(&[4, 4, 1, 1])]),
+        case(
+            SqueezeExcite { layers: ConvStack(vec![layer.clone()]), applies_gate: true },
+            [image(), noise(&[4, 4, 1, 1])],
+        ),
         case(Chain::of(&relu, 1).unwrap(), [image()]),
         case(ConvStack(vec![layer.clone(), layer]), [image(), noise(&[4, 4, 1, 1]), noise(&[4, 4, 1, 1])]),
         case(

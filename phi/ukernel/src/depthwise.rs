@@ -130,7 +130,7 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// Computes whole vectors of channels by an unchecked instance if one fits, and the rest by a checked one.
+    /// Computes the channels by an unchecked instance as far as one fits, and the rest by a checked one.
     ///
     /// # Safety
     /// The block's pixels must exist in the output.
@@ -142,11 +142,11 @@ impl Block<'_> {
         // Of the columns that a tile reads, this many lie left of the image, and this many right of it.
         let before = padding.saturating_sub(self.x * stride);
         let after = ((self.x + self.count - 1) * stride + taps).saturating_sub(padding + image.width);
-        let whole_vectors_end = image.channels - image.channels % V::LANES;
+        let left_over = if V::MASKS_ARE_FREE { 0 } else { image.channels % V::LANES };
         // Each entry is `taps, stride:` and then the pairs of `(before, after)` that have an unchecked instance.
         macro_rules! instances {
             ($($taps:literal, $stride:literal: $(($before:literal, $after:literal))*;)*) => {
-                self.channels = 0..whole_vectors_end;
+                self.channels = 0..image.channels - left_over;
                 match (dilation, taps, stride, before, after) {
                     $($((1, $taps, $stride, $before, $after) if self.count >= RUN - 1 => match self.count {
                         RUN => V::enter(&Tiles::<RUN, $taps, $stride, false, $before, $after>(&self)),
@@ -204,8 +204,8 @@ impl<V: Vector> InputRow<V> {
 /// The instance that computes a block with tiles of `COUNT` pixels.
 ///
 /// The filter is `TAPS` wide and has the horizontal stride `STRIDE`. Zero taps means any filter. Unless the instance
-/// is `CHECKED`, its vectors are whole, and just the first `BEFORE` and the last `AFTER` of the columns that it
-/// reads are padding.
+/// is `CHECKED`, just the first `BEFORE` and the last `AFTER` of the columns that it reads are padding, and its
+/// vectors are whole unless [masks are free](Vector::MASKS_ARE_FREE).
 struct Tiles<
     'a,
     const COUNT: usize,
@@ -243,8 +243,11 @@ impl<
             for row in rows {
                 let mut channel = first_channel;
                 while channel < block.channels.end.min(first_channel + CACHE_LINE) {
-                    let lanes =
-                        if CHECKED { Lanes::<V>::First(V::mask(channels - channel)) } else { Lanes::All };
+                    let lanes = if CHECKED || V::MASKS_ARE_FREE {
+                        Lanes::<V>::First(V::mask(channels - channel))
+                    } else {
+                        Lanes::All
+                    };
                     let panel = weights.as_ptr().wrapping_add(channel * window.size[0] * taps);
                     // SAFETY: only filter rows that meet the image are used, and `lanes` are inside a pixel.
                     // `CHECKED` tiles test the columns, for which the caller otherwise vouches.

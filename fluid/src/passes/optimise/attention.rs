@@ -5,7 +5,10 @@
 
 use phi::DenseTensor;
 use phi::kernel::{Decline, require};
-use phi::ops::{Attention, Binary, Concat, Epilogue, MatMul, Reshape, Scale, Softmax, Transpose, evaluate};
+use phi::ops::{
+    Attention, Binary, Concat, Epilogue, MatMul, Reshape, Scale, Softmax, Squeeze, Transpose, Unsqueeze,
+    evaluate,
+};
 
 use crate::ir::{Node, ValueId};
 use crate::passes::gemm_like::GemmLike;
@@ -17,7 +20,10 @@ fn recognise(graph: &mut Rewriter, node: &Node) -> Outcome {
     require(*op_of::<MatMul>(node)? == MatMul::default(), "it is not a plain product")?;
     graph.require_kernel::<Attention>(graph[node.outputs[0]].fact.dtype)?;
     let softmax = graph.sole_source::<Softmax>(node.inputs[0])?;
-    require(matches!(softmax.op, Softmax { axis: -1 | 3, log: false }), "it normalises another axis")?;
+    let rank = graph[node.outputs[0]].fact.rank().ok_or("the rank is not known")?;
+    require(matches!(rank, 3 | 4), "it has neither three nor four axes")?;
+    let is_last_axis = softmax.op.axis == -1 || softmax.op.axis == rank as i64 - 1;
+    require(is_last_axis && !softmax.op.log, "it normalises another axis")?;
     let scores = Scores::behind(graph, softmax.node.inputs[0])?;
 
     let scaled_queries = Scaled::behind(graph, scores.queries);
@@ -34,11 +40,16 @@ fn recognise(graph: &mut Rewriter, node: &Node) -> Outcome {
     }
 
     let mut operands = vec![queries.value, keys.value, values.value];
-    let has_four_axes = |&value: &ValueId| graph[value].fact.rank() == Some(4);
-    require(operands.iter().chain(&node.outputs).all(has_four_axes), "they do not have four axes")?;
+    require(operands.iter().all(|&value| graph[value].fact.rank() == Some(rank)), "their ranks differ")?;
+    if rank == 3 {
+        for operand in &mut operands {
+            *operand = graph.push(Unsqueeze(vec![0]), &[*operand])?;
+        }
+    }
     operands.extend(scores.mask);
     let orders = [queries.order, keys.order, values.order].map(Transpose);
-    graph.push(Attention { scale, orders, tokens_first: false, is_joined: false }, &operands)
+    let result = graph.push(Attention { scale, orders, tokens_first: false, is_joined: false }, &operands)?;
+    if rank == 3 { graph.push(Squeeze(vec![0]), &[result]) } else { Ok(result) }
 }
 
 /// `scale * matmul(queries, keys) + mask`.
@@ -107,7 +118,7 @@ impl Scaled {
     }
 }
 
-/// `transpose(value, order)`.
+/// `transpose(value, order)`. The order has four axes, and a value with three counts as having a first of extent 1.
 struct Permuted {
     value: ValueId,
     order: Vec<usize>,
@@ -116,8 +127,11 @@ struct Permuted {
 impl Permuted {
     /// Looks through a transpose that leaves its operand's contiguous axis among the last `inner_axes`.
     fn behind(graph: &Rewriter, value: ValueId, inner_axes: usize) -> Self {
-        if let Ok(transposing) = graph.sole_source::<Transpose>(value) {
-            let Transpose(order) = transposing.op;
+        if let Ok(transposing) = graph.source::<Transpose>(value) {
+            let Transpose(mut order) = transposing.op;
+            if let [first, second, third] = order[..] {
+                order = vec![0, first + 1, second + 1, third + 1];
+            }
             if order.len() == 4 && order[4 - inner_axes..].contains(&3) {
                 return Self { value: transposing.node.inputs[0], order };
             }

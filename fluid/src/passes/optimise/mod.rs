@@ -3,9 +3,11 @@
 mod attention;
 mod chain;
 mod epilogue;
+mod excite;
 mod group_norm;
 mod layout;
 mod linear;
+mod normalise;
 mod plain_conv;
 mod pyramid;
 mod stack;
@@ -25,11 +27,18 @@ pub(crate) fn use_linearity(graph: &mut Graph, target: &Target) -> Result<()> {
     apply_rules(graph, target, &[linear::RULES, pyramid::RULES])
 }
 
-/// The `fuse` pass: fills the epilogues of products, and recognises attention.
+/// The `fuse` pass: fills the epilogues of products, recognises attention, and joins normalisations with their operands.
 pub(crate) fn fuse(graph: &mut Graph, target: &Target) -> Result<()> {
     apply_rules(
         graph,
         target,
-        &[algebra::RULES, epilogue::RULES, attention::RULES, group_norm::FUSION_RULES, layout::FINAL_RULES],
+        &[
+            algebra::RULES,
+            epilogue::RULES,
+            attention::RULES,
+            normalise::RULES,
+            group_norm::FUSION_RULES,
+            layout::FINAL_RULES,
+        ],
     )
 }

@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 use phi::kernel::{Decline, require};
-use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding, Quantized};
+use phi::ops::{Conv2d, Conv2dTranspose, ConvStack, Layer, Padding, PlanarConv, Quantized, Transpose};
 use phi::{Layout, Result};
 
+use super::excite;
 use crate::ir::{Graph, Node};
 use crate::passes::rewriter::{Outcome, Rewriter, apply_rules, op_of};
 use crate::target::Target;
@@ -25,7 +26,16 @@ const MAX_LAYERS: usize = 12;
 
 /// The `stack` pass.
 pub(crate) fn stack_convolutions(graph: &mut Graph, target: &Target) -> Result<()> {
-    apply_rules(graph, target, &[&[extend_stack]])
+    apply_rules(graph, target, &[excite::RULES, &[read_planes, extend_stack]])
+}
+
+/// A network's first convolution reads the colour planes itself, which spares their transpose.
+fn read_planes(graph: &mut Rewriter, node: &Node) -> Outcome {
+    let Layer::Conv(conv) = light_layer(graph, node)? else { return Err("it is another operator".into()) };
+    let transposing = graph.sole_source::<Transpose>(node.inputs[0])?;
+    require(transposing.op == PlanarConv::transpose(), "it is another transpose")?;
+    let operands = [&transposing.node.inputs[..], &node.inputs[1..]].concat();
+    graph.push_if_supported(PlanarConv(conv), &operands)
 }
 
 /// Adds a light convolution to the stack, or to the single light convolution, that gives its image.
@@ -40,7 +50,7 @@ fn extend_stack(graph: &mut Rewriter, node: &Node) -> Outcome {
     let source = graph.source_node(image)?.clone();
     let mut layers = match source.op.downcast() {
         Some(ConvStack(layers)) => layers.clone(),
-        None => vec![light_layer(graph, &source)?],
+        None => vec![first_layer(graph, &source)?],
     };
     require(layers.iter().all(|layer| !layer.epilogue().residual), "a residual comes between them")?;
     require(layers.len() < MAX_LAYERS, "the stack is full")?;
@@ -65,6 +75,14 @@ fn filter_size(graph: &Graph, node: &Node) -> Result<[usize; 4], Decline> {
     let filter = graph.constant(node.inputs[1]).ok_or("the filter is computed")?;
     require(filter.numel() > 0, "the filter is empty")?;
     Ok(filter.dims().try_into().map_err(|_| "it is not a filter")?)
+}
+
+/// The node as the first layer of a stack, which alone may read planes.
+fn first_layer(graph: &Graph, node: &Node) -> Result<Layer, Decline> {
+    match node.op.downcast::<PlanarConv>() {
+        Some(op) => Ok(Layer::Planar(op.clone())),
+        None => light_layer(graph, node),
+    }
 }
 
 /// The node as a layer, if it is a convolution with little work for each element that it moves.

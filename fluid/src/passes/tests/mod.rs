@@ -1,6 +1,7 @@
 //! Tests of the passes, on graphs that are built by hand or drawn at random.
 
 mod doubles;
+mod loops;
 mod narrow;
 mod patterns;
 mod placement;

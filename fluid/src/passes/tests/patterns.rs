@@ -49,6 +49,14 @@ impl Traced {
         self.apply(Binary::Multiply, &[x, mean])
     }
 
+    /// A batch norm and a ReLU.
+    fn normalised(&mut self, x: ValueId) -> ValueId {
+        let channels = self.tensor(x).dims()[1];
+        let scaled = self.with_constant(Binary::Multiply, x, &[channels, 1, 1]);
+        let shifted = self.with_constant(Binary::Add, scaled, &[channels, 1, 1]);
+        self.apply(Unary::Relu, &[shifted])
+    }
+
     fn upsampled(&mut self, x: ValueId, scale: usize) -> ValueId {
         self.apply(Interpolate { layout: LAYOUT, ..UpsampleAdd { scale }.resizing() }, &[x])
     }
@@ -170,6 +178,47 @@ proptest! {
         let op = Conv2dTranspose { window, output_padding: [0; 2], output_size: None, groups: 1, layout: LAYOUT, epilogue };
         let y = t.with_constant(op, x, &[6, 1, 2, 2]);
         t.check(y, &["conv2d_stack", "unsqueeze"], &["conv2d(", "conv2d_transpose("])?;
+    }
+
+    #[test]
+    fn squeeze_and_excite(channels in 2..20_usize, adds_image: bool) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, 4, 5]);
+        let x = t.biased(x, channels, 3, 2);
+        let mean = t.apply(Pool2d { layout: LAYOUT, ..SqueezeExcite::MEAN }, &[x]);
+        let hidden = t.biased(mean, 3, 1, 1);
+        let hidden = t.apply(Unary::Relu, &[hidden]);
+        let gate = t.biased(hidden, channels, 1, 1);
+        let gate = t.apply(Unary::Sigmoid, &[gate]);
+        let mut y = t.apply(Binary::Multiply, &[gate, x]);
+        if adds_image {
+            y = t.apply(Binary::Add, &[x, y]);
+        }
+        t.check(y, &["applies_gate: true", "conv2d(%0"], &["pool2d", "multiply"])?;
+    }
+
+    #[test]
+    fn dense_block(growth in 8..20_usize, layers in 1..4) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, 4, 5]);
+        let mut joined = t.convolve(x, Some(9), 1, 1);
+        for _ in 0..layers {
+            let normalised = t.normalised(joined);
+            let new = t.convolve(normalised, Some(growth), 1, 1);
+            joined = t.apply(Concat { axis: 1 }, &[joined, new]);
+        }
+        let y = t.normalised(joined);
+        t.check(y, &["concat_affine"], &["concat(", "multiply", "relu("])?;
+    }
+
+    #[test]
+    fn layer_norm_of_a_sum(addend_batch in 1..3_usize) {
+        let t = &mut Traced::default();
+        let x = t.input(&[2, 3, 7]);
+        let addend = t.input(&[addend_batch, 3, 7]);
+        let sum = t.apply(Binary::Add, &[x, addend]);
+        let y = t.with_constant(LayerNorm { axis: -1, epsilon: 1e-5, scale: false, shift: true }, sum, &[7]);
+        t.check(y, &["add_layer_norm"], &["add("])?;
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{Activation, EpilogueArgs, Matrix, MatrixMut, Packing};
+use ukernel::{Activation, Arithmetic, EpilogueArgs, Matrix, MatrixMut, Packing, Source};
 
 use super::{F32, dims4, reference_launch};
 use crate::cpu::split::{Segment, segments};
@@ -16,6 +16,8 @@ register!(AttentionKernel, "heads", F32);
 
 /// The queries whose scores exist at one time.
 const QUERIES_PER_BAND: usize = 48;
+/// With at most this many queries, as in a decoder's step, packing the keys and values costs more than it saves.
+const FEW_QUERIES: usize = 3;
 
 // The axes of a `View`.
 const IMAGES: usize = 0;
@@ -78,8 +80,13 @@ impl Kernel for AttentionKernel {
         let cpu = context.device.cpu();
         let result = &context.outputs[0];
         let grid = HeadGrid::new(result.dims(), op.tokens_first);
-        let work = result.numel().saturating_mul(op.multiply_adds(inputs) as usize + MOVE_COST);
+        // Reading a head's keys and values costs as much as several queries do.
+        let multiply_adds = op.multiply_adds(inputs) as usize;
+        let work_per_element = multiply_adds + multiply_adds * MOVE_COST / (2 * grid.tokens) + MOVE_COST;
+        let work = result.numel().saturating_mul(work_per_element);
+        let has_contiguous_channels = keys.strides[COLUMNS] == 1 && values.strides[COLUMNS] == 1;
         Ok(Arc::new(ByHead {
+            reads_in_place: grid.tokens <= FEW_QUERIES && has_contiguous_channels,
             scale: op.scale,
             queries: self.view(0, inputs),
             keys,
@@ -128,6 +135,11 @@ impl View {
     fn head<'a>(&self, inputs: &[&'a DenseTensor], head: Head) -> Result<&'a [f32]> {
         let start = self.offset + head.image * self.step(IMAGES) + head.index * self.step(HEADS);
         Ok(&inputs[self.operand].data()?[start..])
+    }
+
+    /// One row of a head. The columns must be contiguous.
+    fn row<'a>(&self, inputs: &[&'a DenseTensor], head: Head, row: usize) -> Result<&'a [f32]> {
+        Ok(&self.head(inputs, head)?[row * self.step(ROWS)..][..self.dims[COLUMNS]])
     }
 
     /// Some rows of a head. The columns must be contiguous.
@@ -185,6 +197,8 @@ impl HeadGrid {
 
 /// Attention on operands of given extents.
 struct ByHead {
+    /// Whether the keys and values are read where they lie, and not packed.
+    reads_in_place: bool,
     scale: f32,
     queries: View,
     keys: View,
@@ -199,6 +213,34 @@ struct ByHead {
 }
 
 impl ByHead {
+    /// Does what [`Self::attend`] does, a query at a time.
+    fn attend_in_place(
+        &self,
+        cpu: &CpuContext,
+        inputs: &[&DenseTensor],
+        head: Head,
+        tokens: Range<usize>,
+        mut out: MatrixMut,
+    ) -> Result<()> {
+        let isa = cpu.isa();
+        let key_count = self.keys.dims[ROWS];
+        let keys = self.keys.rows(inputs, head, 0..key_count)?;
+        let values = self.values.rows(inputs, head, 0..key_count)?;
+        cpu.with_scratch::<f32>(key_count, |scores| {
+            for (row, token) in tokens.enumerate() {
+                ukernel::dot_rows(isa, keys, self.queries.row(inputs, head, token)?, self.scale, scores);
+                if let Some(mask) = self.mask {
+                    let sources = [Source::Output, Source::Strided(mask.row(inputs, head, token)?, [0, 1])];
+                    ukernel::binary(isa, Arithmetic::Add, sources, key_count, scores);
+                }
+                ukernel::softmax(isa, None, key_count, scores);
+                let out = out.block(row..row + 1, 0..self.grid.channels);
+                ukernel::mix_rows(isa, values, scores, out.into_slice());
+            }
+            Ok(())
+        })
+    }
+
     /// Computes the rows `tokens` of one head.
     fn attend(
         &self,
@@ -265,7 +307,11 @@ impl Launch for ByHead {
                 for first_column in (0..columns.len()).step_by(channels) {
                     let head = self.grid.head_at(down, (columns.start + first_column) / channels);
                     let out = block.block(first_row..end_row, first_column..first_column + channels);
-                    self.attend(cpu, inputs, head, own_tokens.clone(), out)?;
+                    if self.reads_in_place {
+                        self.attend_in_place(cpu, inputs, head, own_tokens.clone(), out)?;
+                    } else {
+                        self.attend(cpu, inputs, head, own_tokens.clone(), out)?;
+                    }
                 }
                 first_row = end_row;
             }

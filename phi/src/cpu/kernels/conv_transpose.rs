@@ -218,22 +218,28 @@ impl<'a> CellGrid<'a> {
             let runs = &cells[first_cell * self.cell_len + y % down.stride * run_len..];
             let (first_run, other_runs) = row.split_at_mut(row.len().min(run_len - cropped_len));
             first_run.copy_from_slice(&runs[cropped_len..][..first_run.len()]);
-            for (to, from) in other_runs.chunks_mut(run_len).zip(runs.chunks(self.cell_len).skip(1)) {
-                copy_short(to, from);
+            let later_runs = runs.get(self.cell_len..).unwrap_or_default();
+            // For a constant length the copy is a move, where a call to `memcpy` would cost more than the run does.
+            match run_len {
+                1 => copy_runs(later_runs, self.cell_len, 1, other_runs),
+                2 => copy_runs(later_runs, self.cell_len, 2, other_runs),
+                _ => copy_runs(later_runs, self.cell_len, run_len, other_runs),
             }
         }
     }
 }
 
-/// Fills `to` from the start of `from`. A call to `memcpy` would cost more than one or two elements do.
-#[inline]
-fn copy_short(to: &mut [f32], from: &[f32]) {
-    match to {
-        [only] => *only = from[0],
-        [first, second] => {
-            *first = from[0];
-            *second = from[1];
-        }
-        _ => to.copy_from_slice(&from[..to.len()]),
+/// Fills `out` with runs of `run_len` elements that start `stride` apart in `source`. The last may be cut short.
+#[inline(always)]
+fn copy_runs(source: &[f32], stride: usize, run_len: usize, out: &mut [f32]) {
+    let mut start = 0;
+    let mut runs = out.chunks_exact_mut(run_len);
+    for run in &mut runs {
+        run.copy_from_slice(&source[start..start + run_len]);
+        start += stride;
+    }
+    let rest = runs.into_remainder();
+    if !rest.is_empty() {
+        rest.copy_from_slice(&source[start..start + rest.len()]);
     }
 }

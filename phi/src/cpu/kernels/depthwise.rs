@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ukernel::Packing;
 
 use super::epilogue::PreparedEpilogue;
-use super::geometry::Geometry;
+use super::geometry::{Geometry, window_of};
 use super::packed::constant_weights;
 use super::rows::{RowKernel, RowLaunch, RowRequest};
 use super::weights::Weights;
@@ -62,14 +62,7 @@ impl RowKernel for Depthwise {
 
     fn compute_rows(&self, _: &CpuContext, request: RowRequest, out: &mut [f32]) -> Result<()> {
         let RowRequest { source, geometry, rows, epilogue } = request;
-        let down = source.adapt(geometry.down);
-        let across = geometry.across;
-        let window = ukernel::Window {
-            size: [down.taps, across.taps],
-            stride: [down.stride, across.stride],
-            dilation: [down.dilation, across.dilation],
-            padding: [down.before, across.before],
-        };
+        let window = window_of(source.adapt(geometry.down), geometry.across);
         ukernel::depthwise(source.image, &window, self.weights.packed(0)?, epilogue, rows, out);
         Ok(())
     }

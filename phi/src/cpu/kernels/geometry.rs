@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::division::Axis;
-use crate::ops::{Conv2d, Conv2dTranspose, Layer, WindowAxis};
+use crate::ops::{Conv2d, Conv2dTranspose, Layer, PlanarConv, WindowAxis};
 use crate::{DenseTensor, Result};
 
 /// The window of a channels-last convolution, and the extents of its result before the epilogue.
@@ -25,12 +25,18 @@ impl Geometry {
             Layer::Conv(op) => Self::of_conv(op, inputs),
             Layer::Quantized(op) => Self::of_conv(&op.product, inputs),
             Layer::Transposed(op) => Self::of_transposed(op, inputs),
+            Layer::Planar(op) => Self::of_planar(op, inputs),
         }
     }
 
     pub fn of_conv(op: &Conv2d, inputs: &[&DenseTensor]) -> Result<Self> {
         let ([down, across], [batch, height, width, channels]) = op.geometry(inputs)?;
         Ok(Self { down, across, batch, height, width, channels, is_transposed: false })
+    }
+
+    pub fn of_planar(PlanarConv(op): &PlanarConv, inputs: &[&DenseTensor]) -> Result<Self> {
+        let dims = PlanarConv::transpose().permute(inputs[0].dims());
+        Self::of_conv(op, &[&DenseTensor::shape_only(inputs[0].dtype(), &dims)?, inputs[1]])
     }
 
     pub fn of_transposed(op: &Conv2dTranspose, inputs: &[&DenseTensor]) -> Result<Self> {
@@ -91,5 +97,15 @@ impl Geometry {
             (count - 1) * down.stride + down.span()
         };
         unclipped.min(down.input)
+    }
+}
+
+/// A window as the micro-kernels take it.
+pub(super) fn window_of(down: WindowAxis, across: WindowAxis) -> ukernel::Window {
+    ukernel::Window {
+        size: [down.taps, across.taps],
+        stride: [down.stride, across.stride],
+        dilation: [down.dilation, across.dilation],
+        padding: [down.before, across.before],
     }
 }

@@ -122,13 +122,30 @@ impl Kernel for ConcatKernel {
         let partition = Partition::new(&context.outputs[0], self.axis, context.inputs.iter().copied())?;
         Ok(Arc::new(ConcatLaunch(partition)))
     }
+
+    fn may_extend(&self) -> bool {
+        true
+    }
 }
 
 struct ConcatLaunch(Partition);
 
 impl ConcatLaunch {
+    /// Fills the rest of a whole that has grown out of its first part, and so has only one row.
+    fn append<T: Bits>(parts: &[&DenseTensor], mut rest: &mut [T]) -> Result<()> {
+        for part in parts.iter().filter(|part| part.numel() > 0) {
+            let (own, later) = rest.split_at_mut(part.numel());
+            own.copy_from_slice(T::of(part)?);
+            rest = later;
+        }
+        Ok(())
+    }
+
     fn concat<T: Bits>(&self, cpu: &CpuContext, inputs: &[&DenseTensor], whole: &mut [T]) -> Result<()> {
         let Self(partition) = self;
+        if inputs[0].numel() > 0 && !inputs[0].has_data() {
+            return Self::append(&inputs[1..], &mut whole[inputs[0].numel()..]);
+        }
         cpu.split(whole, partition.unit_len(), T::MOVE_COST, |units, out| {
             let first_element = units.start * partition.unit_len();
             partition.for_each_block(units, |block| {

@@ -13,11 +13,14 @@ macro_rules! register {
     };
 }
 
+mod add_norm;
 mod attention;
 mod batched_matmul;
 mod bits;
 mod cast;
+mod column_softmax;
 mod compare;
+mod concat_affine;
 mod conv;
 mod conv_transpose;
 mod deformable;
@@ -25,6 +28,7 @@ mod depthwise;
 mod division;
 mod elementwise;
 mod epilogue;
+mod excite;
 mod extreme;
 mod foldable;
 mod fourier;
@@ -45,6 +49,7 @@ mod pad;
 mod pairs;
 mod per_call;
 mod phases;
+mod planar;
 mod plane;
 mod pool;
 mod priors;

@@ -8,7 +8,7 @@ use crate::kernel::{Decline, Kernel, Launch, Prepare, PrepareContext, Specialise
 use crate::ops::{LayerNorm, Softmax};
 use crate::{DenseTensor, DeviceContext, Result, shape};
 
-register!(RowSoftmax, "rows", F32);
+register!(RowSoftmax, "rows", F32, rank(1));
 register!(RowNorm, "rows", F32);
 
 /// Softmax along the last axis, or its logarithm.

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ukernel::{Fold, Isa, Matrix};
+use ukernel::{Fold, Isa, Matrix, PoolFold, PoolSpan};
 
-use super::reduce::{Folds, divide};
+use super::reduce::Folds;
 use super::{F32, dims4, reference_launch, units};
 use crate::cpu::MOVE_COST;
 use crate::cpu::split::{Segment, segments};
@@ -39,35 +39,51 @@ impl Kernel for Pool {
             return Ok(Arc::new(Folds::sum_rows(pixels, channels, divisor)));
         }
         let [down, across] = op.regions(image)?;
-        Ok(Arc::new(PoolRegions { op, down, across, row_len: width * channels, channels }))
+        let spans = spans_of(op.pooling, across, context.outputs[0].dims()[2])?;
+        let is_separated = match across {
+            Regions::Sliding(window) => window.taps > 2 * window.stride,
+            Regions::Adaptive { .. } => false,
+        };
+        let row_len = width * channels;
+        Ok(Arc::new(PoolRegions { pooling: op.pooling, down, spans, is_separated, row_len, channels }))
     }
 }
 
+/// One region along an axis.
+fn span_of(pooling: Pooling, regions: Regions, index: usize) -> PoolSpan {
+    let (pixels, padded_len) = regions.span(index);
+    let divisor = match pooling {
+        Pooling::Max | Pooling::Sum => 1,
+        Pooling::Average => pixels.len(),
+        Pooling::AverageWithPadding => padded_len,
+    };
+    PoolSpan { pixels, divisor: divisor as f32 }
+}
+
+/// All `count` regions along an axis.
+fn spans_of(pooling: Pooling, regions: Regions, count: usize) -> Result<Vec<PoolSpan>> {
+    let mut spans = Vec::new();
+    if spans.try_reserve_exact(count).is_err() {
+        bail!(ResourceExhausted, "cannot allocate the bounds of {count} regions");
+    }
+    spans.extend((0..count).map(|index| span_of(pooling, regions, index)));
+    Ok(spans)
+}
+
 /// A pooling of images of given extents.
-///
-/// It folds the rows of a region first, across all the regions beside it. That leaves a short horizontal fold for
-/// each region, and both folds run over long vectors.
 struct PoolRegions {
-    op: Pool2d,
+    pooling: Pooling,
     down: Regions,
-    across: Regions,
+    /// The columns of each region.
+    spans: Vec<PoolSpan>,
+    /// Whether the regions overlap so much that it pays to fold their rows first, once for all that lie side by side.
+    is_separated: bool,
     /// The elements in a row of the image.
     row_len: usize,
     channels: usize,
 }
 
 impl PoolRegions {
-    /// Sets `out` to the maximum or the sum of some rows, which may be none.
-    fn fold(&self, isa: Isa, rows: Matrix, out: &mut [f32]) {
-        if self.op.pooling == Pooling::Max {
-            out.fill(f32::MIN);
-            ukernel::fold_rows(isa, Fold::Max, rows, out);
-        } else {
-            out.fill(0.0);
-            ukernel::fold_rows(isa, Fold::Sum, rows, out);
-        }
-    }
-
     /// Computes the pixels `columns` of one row of an image's result. `folded` is scratch for a row of the image.
     fn pool_row(
         &self,
@@ -78,23 +94,23 @@ impl PoolRegions {
         folded: &mut [f32],
         out: &mut [f32],
     ) {
-        let channels = self.channels;
-        let row_span = self.down.span(row);
-        let (image_rows, _) = row_span.clone();
-        let (leftmost, _) = self.across.span(columns.start);
-        let (rightmost, _) = self.across.span(columns.end - 1);
-        let needed = leftmost.start * channels..rightmost.end * channels;
-        // A region that lies wholly in the padding has no rows, and may start after the image's end.
-        let from_first = image.get(image_rows.start * self.row_len + needed.start..).unwrap_or_default();
-        let band = Matrix::strided(from_first, image_rows.len(), needed.len(), self.row_len);
-        self.fold(isa, band, &mut folded[needed]);
-
-        for (column, pixel) in columns.zip(out.chunks_exact_mut(channels)) {
-            let column_span = self.across.span(column);
-            let (image_columns, _) = column_span.clone();
-            self.fold(isa, Matrix::new(units(folded, image_columns, channels), channels), pixel);
-            divide(pixel, self.op.divisor(&row_span, &column_span) as f32);
+        let PoolSpan { pixels: image_rows, divisor } = span_of(self.pooling, self.down, row);
+        let fold = if self.pooling == Pooling::Max { PoolFold::Max } else { PoolFold::Sum(divisor) };
+        let spans = &self.spans[columns];
+        let band = units(image, image_rows.clone(), self.row_len);
+        if !self.is_separated || image_rows.len() <= 1 {
+            return ukernel::pool_spans(isa, fold, Matrix::new(band, self.row_len), spans, out);
         }
+        let needed = spans[0].pixels.start * self.channels..spans[spans.len() - 1].pixels.end * self.channels;
+        let band = Matrix::new(band, self.row_len).block(0..image_rows.len(), needed.clone());
+        if self.pooling == Pooling::Max {
+            folded[needed.clone()].fill(f32::MIN);
+            ukernel::fold_rows(isa, Fold::Max, band, &mut folded[needed]);
+        } else {
+            folded[needed.clone()].fill(0.0);
+            ukernel::fold_rows(isa, Fold::Sum, band, &mut folded[needed]);
+        }
+        ukernel::pool_spans(isa, fold, Matrix::new(folded, self.row_len), spans, out);
     }
 }
 

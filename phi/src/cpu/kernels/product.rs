@@ -14,6 +14,9 @@ const MIN_BLOCK_ROWS: usize = 192;
 /// Skipping zeros needs several panels at once, so a block of columns should have at least this many.
 const MIN_BLOCK_PANELS: usize = 6;
 
+/// The work, in multiply-adds, that fetching a weight is reckoned as. It bounds a product of very few rows.
+const WEIGHT_COST: usize = 8;
+
 /// The size of a product, or of several that share their rows, as the groups of a convolution do.
 pub(super) struct ProductSize {
     /// The rows of the result. If they are pixels, a unit is an image row.
@@ -41,7 +44,8 @@ impl ProductSize {
         let columns =
             Axis { sections: self.groups, section_len: group_columns, unit_len: self.packing.panel_width() };
         let threads = cpu.threads();
-        let tasks = cpu.tasks_for((self.rows.len() * columns.len()).saturating_mul(depth + MOVE_COST));
+        let work_per_column = self.rows.len().saturating_mul(depth + MOVE_COST).max(depth * WEIGHT_COST);
+        let tasks = cpu.tasks_for(work_per_column.saturating_mul(columns.len()));
         let busy_threads = threads.min(tasks);
 
         // Each thread reads all the weights but only its share of the rows, so more threads make weights matter more.
@@ -87,7 +91,7 @@ pub(super) fn gemm(
         ukernel::gemm(rows, weights, epilogue, out);
         return Ok(());
     }
-    cpu.with_scratch(ukernel::integer_scratch_len(out.rows(), weights), |scratch| {
+    cpu.with_scratch(ukernel::integer_scratch_len(&rows, out.rows(), weights), |scratch| {
         ukernel::gemm_integer(rows, weights, epilogue, out, scratch);
         Ok(())
     })

@@ -184,7 +184,7 @@ impl Launch for Folds {
 }
 
 /// Turns sums into means.
-pub(super) fn divide(sums: &mut [f32], divisor: f32) {
+fn divide(sums: &mut [f32], divisor: f32) {
     if divisor != 1.0 {
         for sum in sums {
             *sum /= divisor;

@@ -17,6 +17,7 @@ use super::division::{Division, pieces};
 use super::geometry::Geometry;
 use super::int8::{HasInt8, Int8};
 use super::int16::{HasInt16, Int16};
+use super::planar::Planar;
 use super::rounded_depthwise::RoundedDepthwise;
 use super::rows::{Band, RowKernel, RowRequest};
 use super::strip::images;
@@ -33,6 +34,8 @@ register!(Int16<Strips>, "strips_int16", F32, layout(Layout::Nhwc), precision(Pr
 const MAX_BANDS_LEN: usize = 384 << 10;
 /// With fewer rows in a task, its seams cost more than an uneven share would.
 const MIN_TASK_ROWS: usize = 24;
+/// With fewer pixels in a task, reading all the weights costs more than an uneven share would.
+const MIN_TASK_PIXELS: usize = 96;
 
 struct Strips {
     op: ConvStack,
@@ -46,6 +49,10 @@ impl Prepare for Strips {
     fn supports(op: &ConvStack, context: &PrepareContext) -> Result<(), Decline> {
         let (_, inner) = op.0.split_last().ok_or("it has no layers")?;
         require(inner.iter().all(|layer| !layer.epilogue().residual), "an inner layer has a residual")?;
+        require(
+            !op.0[1..].iter().any(|layer| matches!(layer, Layer::Planar(_))),
+            "a later layer reads planes",
+        )?;
         map_layers(op, context, supports_layer)?;
         Ok(())
     }
@@ -80,7 +87,7 @@ fn int16_layer<'a>(layer: &'a Layer, context: &PrepareContext) -> Option<&'a Con
 }
 
 /// Calls `visit` for each layer, with the context that it would have as an operator of its own.
-fn map_layers<T>(
+pub(super) fn map_layers<T>(
     op: &ConvStack,
     context: &PrepareContext,
     visit: fn(&Layer, &PrepareContext) -> Result<T, Decline>,
@@ -102,6 +109,7 @@ fn supports_layer(layer: &Layer, context: &PrepareContext) -> Result<(), Decline
         Layer::Quantized(op) => Int8::<DenseConv>::supports(op, context),
         Layer::Transposed(op) if Tiling::supports(op, context).is_ok() => Ok(()),
         Layer::Transposed(op) => TransposedConv::supports(op, context),
+        Layer::Planar(op) => Planar::supports(op, context),
     }
 }
 
@@ -117,6 +125,7 @@ fn prepare_layer(layer: &Layer, context: &PrepareContext) -> Result<Box<dyn RowK
             Box::new(Tiling::prepare(op, context)?)
         }
         Layer::Transposed(op) => Box::new(TransposedConv::prepare(op, context)?),
+        Layer::Planar(op) => Box::new(Planar::prepare(op, context)?),
     })
 }
 
@@ -134,7 +143,10 @@ impl Kernel for Strips {
         let band_lens = band_lens(&geometries, step_rows);
 
         let result = &geometries[geometries.len() - 1];
-        let max_tasks = result.batch.max(result.batch * result.height / MIN_TASK_ROWS);
+        // Only a window after the first layer makes tasks compute the same rows.
+        let has_seams = geometries[1..].iter().any(|geometry| geometry.down.span() > geometry.down.stride);
+        let min_task_rows = if has_seams { MIN_TASK_ROWS } else { MIN_TASK_PIXELS.div_ceil(result.width) };
+        let max_tasks = result.batch.max(result.batch * result.height / min_task_rows);
         let cpu = context.device.cpu().with_tasks_up_to(max_tasks);
         let work = self.op.multiply_adds(context.inputs) as usize + MOVE_COST * geometries.len();
         let division = Division::by_rows(&cpu, result.pixel_axis(1), result.channels, work);
@@ -301,6 +313,10 @@ impl<'a> Task<'a> {
 
     /// The new rows of the input that the next step will read, so that this one can prefetch them.
     fn input_of_step_after(&self, first_row: usize) -> &'a [f32] {
+        if matches!(self.launch.kernel.op.0[0], Layer::Planar(_)) {
+            // The rows of planes are not in one piece.
+            return &[];
+        }
         let step_rows = self.launch.step_rows;
         let height = self.result().height;
         let start = self.launch.input_rows_for(height.min(first_row + step_rows));

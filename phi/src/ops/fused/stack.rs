@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::ops::rules::{floats, one};
-use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, Quantized, Shapes, evaluate};
+use crate::ops::{Conv2d, Conv2dTranspose, Epilogue, Op, PerResult, PlanarConv, Quantized, Shapes, evaluate};
 use crate::{DType, DenseTensor, Fact, Layout, Result};
 
 /// A channels-last convolution in a [`ConvStack`].
@@ -17,6 +17,8 @@ pub enum Layer {
     Quantized(Quantized<Conv2d>),
     /// A transposed convolution.
     Transposed(Conv2dTranspose),
+    /// A convolution of a channels-first image. Only the first layer can be one.
+    Planar(PlanarConv),
 }
 
 impl Layer {
@@ -26,13 +28,14 @@ impl Layer {
             Self::Conv(op) => op,
             Self::Quantized(op) => op,
             Self::Transposed(op) => op,
+            Self::Planar(op) => op,
         }
     }
 
     /// Its window and its groups, unless it is transposed.
     pub fn conv(&self) -> Option<&Conv2d> {
         match self {
-            Self::Conv(op) => Some(op),
+            Self::Conv(op) | Self::Planar(PlanarConv(op)) => Some(op),
             Self::Quantized(op) => Some(&op.product),
             Self::Transposed(_) => None,
         }
@@ -41,7 +44,7 @@ impl Layer {
     /// The elementwise steps that the convolution applies to its sums.
     pub fn epilogue(&self) -> Epilogue {
         match self {
-            Self::Conv(op) => op.epilogue,
+            Self::Conv(op) | Self::Planar(PlanarConv(op)) => op.epilogue,
             Self::Quantized(op) => op.product.epilogue,
             Self::Transposed(op) => op.epilogue,
         }

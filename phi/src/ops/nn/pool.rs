@@ -109,7 +109,7 @@ impl Pool2d {
     }
 
     /// What a region's sum or maximum is divided by.
-    pub(crate) fn divisor(&self, rows: &(Range<usize>, usize), columns: &(Range<usize>, usize)) -> usize {
+    fn divisor(&self, rows: &(Range<usize>, usize), columns: &(Range<usize>, usize)) -> usize {
         let (row_pixels, padded_rows) = rows;
         let (column_pixels, padded_columns) = columns;
         match self.pooling {

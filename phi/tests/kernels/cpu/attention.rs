@@ -43,17 +43,19 @@ fn joined(dims: [usize; 4], tokens_first: bool, mask_axes: Option<[bool; 3]>) ->
 }
 
 proptest! {
-    #![proptest_config(seeded(48))]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn separate_operands(
-        [batch, heads, queries, keys, depth, channels] in [1..3_usize, 1..5, 1..70, 1..40, 1..20, 1..20],
+        [batch, heads, queries, keys, depth, channels] in [1..3_usize, 1..5, 1..70, 1..40, 1..20, 1..40],
+        is_decoding: bool,
         stores_tokens_first: [bool; 3],
         tokens_first: bool,
         has_transposed_keys: bool,
         shares_keys: bool,
         mask_axes in prop::option::of(any::<[bool; 3]>()),
     ) {
+        let queries = if is_decoding { 1 + queries % 3 } else { queries };
         let mut orders = stores_tokens_first.map(order);
         if has_transposed_keys {
             orders[1].0.swap(2, 3);

@@ -6,6 +6,7 @@ mod convolution;
 mod detection;
 mod elementwise;
 mod fourier;
+mod fused;
 mod images;
 mod int16;
 mod int8;

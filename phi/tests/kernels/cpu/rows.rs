@@ -53,6 +53,11 @@ proptest! {
     }
 
     #[test]
+    fn softmax_along_an_outer_axis(dims in dims(3..4), axis in 0..2_i64, log: bool) {
+        Case::new(Softmax { axis, log }, [noise(&dims, 5.0)]).agrees_within(SUM)?;
+    }
+
+    #[test]
     fn logarithms_of_softmax(dims in dims(0..4), size in select(&[1.0, 100.0])) {
         Case::new(Softmax { axis: -1, log: true }, [noise(&dims, size)]).agrees_within(SUM)?;
     }
@@ -116,6 +121,7 @@ fn long_sums_are_made_of_parts() -> TestCaseResult {
 #[test]
 fn many_rows_divide() -> TestCaseResult {
     softmax(&[7, 101, 333], 5.0).divides_between(16)?;
+    Case::new(Softmax { axis: 1, log: false }, [noise(&[2, 19, 9001], 5.0)]).divides_between(16)?;
     layer_norm(&[7, 101, 333], 5.0).divides_between(16)?;
     let norm = GroupNorm { groups: Some(4), epsilon: 1e-5, scale: true, shift: true, activation: None };
     group_norm(norm, noise(&[2, 50, 51, 48], 1.0)).divides_between(16)?;

@@ -191,7 +191,7 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                             ahead = ahead.wrapping_add(4 * tile.prefetch_step);
                         }
                         // Where one request for a cache line serves four steps, they share the loop's overhead too.
-                        while V::UNROLLS && (PLAIN || tile.prefetches_slowly()) && k + 4 <= end {
+                        while (V::UNROLLS || WIDTH <= 2) && (PLAIN || tile.prefetches_slowly()) && k + 4 <= end {
                             prefetch(ahead);
                             step!(k);
                             step!(k + 1);

@@ -29,6 +29,7 @@ operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const TILE_ROWS: &[usize] = AVX512_TILE_ROWS;
+    const MASKS_ARE_FREE: bool = true;
     type Mask = __mmask16;
 
     #[inline(always)]

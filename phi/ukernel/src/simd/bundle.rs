@@ -55,6 +55,7 @@ impl<V: Vector, const N: usize> Vector for Bundle<V, N> {
     const LANES: usize = V::LANES * N;
     // Only the stand-in for AVX-512 in tests runs a product on bundles.
     const TILE_ROWS: &[usize] = AVX512_TILE_ROWS;
+    const MASKS_ARE_FREE: bool = true;
     /// The number of selected lanes.
     type Mask = usize;
 

@@ -36,6 +36,8 @@ pub(crate) trait Vector:
     const UNROLLS: bool = false;
     /// Whether it has four lanes and [`Self::mul_add_lane`], so that one load of a row serves four GEMM steps.
     const MULTIPLIES_BY_LANE: bool = false;
+    /// Whether a masked load or store costs no more than a plain one.
+    const MASKS_ARE_FREE: bool = false;
     /// Selects the first lanes of a vector.
     type Mask: Copy;
 
