@@ -83,7 +83,8 @@ def openvino(spec: Spec) -> Run:
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(spec.program)
+    # Its reader for Paddle's format refuses these quantised exports.
+    model = core.read_model(spec.onnx if spec.quantised else spec.program)
     if spec.fixed_shapes:
         model.reshape({name: list(shape) for name, shape in spec.fixed_shapes.items()})
     settings = {"INFERENCE_NUM_THREADS": spec.threads, "PERFORMANCE_HINT": "LATENCY"}
