@@ -3,10 +3,12 @@
 import json
 import os
 
+import numpy as np
 import oarlock
 import pytest
 from conftest import DIGITS
 from oarlock.inference import Config, create_predictor
+from pir import Program
 
 VARIABLE = "OARLOCK_PRECISION"
 
@@ -78,3 +80,24 @@ def test_inspect_shows_what_each_operator_computes_in(command):
     ops = json.loads(command("inspect", DIGITS, "--json", "--precision", "exact"))["ops"]
     assert {op["precision"] for op in ops if op["name"] == "conv2d"} == {"float32"}
     assert all(op["precision"] is None for op in ops if op["kernel"] == "view")
+
+
+def wide_layer(**options):
+    """A product by weights so large that every processor with 16-bit kernels uses them."""
+    program = Program()
+    x = program.input("x", 2)
+    ones = program.op("full", rank=2, shape=[512, 512], value=1.0, dtype="float32")
+    triangle = program.op("tril", ones, rank=2, diagonal=0)
+    program.fetch(program.op("matmul", x, triangle, rank=2, transpose_x=False, transpose_y=False), 2)
+    return program.load(**options)
+
+
+def test_fast_is_close_whatever_the_size_of_a_row_or_the_threads():
+    sizes = np.array([[1], [1e-20], [1e20], [np.nan]], "f4")
+    feeds = {"x": np.random.default_rng(0).standard_normal((4, 512), "f4") * sizes}
+    (exact,) = wide_layer(precision="exact").run(feeds)
+    (fast,) = wide_layer(precision="fast", threads=1).run(feeds)
+    np.testing.assert_array_equal(wide_layer(precision="fast", threads=3).run(feeds)[0], fast)
+    assert np.isnan(fast[3]).all()
+    errors = np.linalg.norm((fast - exact)[:3] / sizes[:3], axis=1)
+    assert (errors < 2e-3 * np.linalg.norm(exact[:3] / sizes[:3], axis=1)).all()

@@ -8,7 +8,10 @@ use crate::simd::{Avx2, Avx512};
 
 /// An instruction set that this processor has. It can only be made by detection, so holding one proves that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Isa(Kind);
+pub struct Isa {
+    kind: Kind,
+    has_one_multiplier: bool,
+}
 
 /// The instruction sets of this platform.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,29 +60,42 @@ impl Isa {
 
     /// The instruction sets of this processor, slowest first. Never empty.
     pub fn available() -> Vec<Self> {
-        let mut found = vec![Self(Kind::Portable)];
+        let mut found = vec![Kind::Portable];
         #[cfg(target_arch = "aarch64")]
-        found.push(Self(Kind::Neon { has_sdot: std::arch::is_aarch64_feature_detected!("dotprod") }));
+        found.push(Kind::Neon { has_sdot: std::arch::is_aarch64_feature_detected!("dotprod") });
         #[cfg(target_arch = "x86_64")]
         if Avx2::is_detected() {
-            found.push(Self(Kind::Avx2));
+            found.push(Kind::Avx2);
             if is_x86_feature_detected!("avxvnni") {
-                found.push(Self(Kind::AvxVnni));
+                found.push(Kind::AvxVnni);
             }
             if Avx512::is_detected() {
-                found.push(Self(Kind::Avx512 { has_vnni: is_x86_feature_detected!("avx512vnni") }));
+                found.push(Kind::Avx512 { has_vnni: is_x86_feature_detected!("avx512vnni") });
             }
         }
-        found
+        found.into_iter().map(|kind| Self { kind, has_one_multiplier: has_one_multiplier(kind) }).collect()
     }
 
     /// A stand-in for tests, which has the lanes and tile shapes of AVX-512 but is made of portable vectors.
     #[cfg(feature = "wide-portable")]
-    pub const WIDE_PORTABLE: Self = Self(Kind::WidePortable);
+    pub const WIDE_PORTABLE: Self = Self { kind: Kind::WidePortable, has_one_multiplier: false };
+
+    /// For tests: the same instructions, on a core that has [one multiplier](Self::has_one_multiplier) or two.
+    #[cfg(feature = "wide-portable")]
+    pub fn with_one_multiplier(self, has_one_multiplier: bool) -> Self {
+        Self { has_one_multiplier, ..self }
+    }
+
+    /// Whether the core multiplies one vector of integers while it multiplies two of floats.
+    ///
+    /// Products of 16-bit integers then run at just the rate of floats, and only their smaller weights save time.
+    pub fn has_one_multiplier(self) -> bool {
+        self.has_one_multiplier
+    }
 
     /// Its name, which is one of [`Self::NAMES`].
     pub fn name(self) -> &'static str {
-        match self.0 {
+        match self.kind {
             Kind::Portable => "portable",
             #[cfg(target_arch = "aarch64")]
             Kind::Neon { .. } => "neon",
@@ -100,7 +116,7 @@ impl Isa {
     }
 
     pub(crate) fn shape(self) -> VectorShape {
-        match self.0 {
+        match self.kind {
             Kind::Portable => VectorShape::of::<Portable>(),
             #[cfg(target_arch = "aarch64")]
             Kind::Neon { .. } => VectorShape::of::<simd::Neon>(),
@@ -120,7 +136,7 @@ impl Isa {
     pub(crate) unsafe fn enter(self, routine: &impl Routine) {
         // SAFETY: an `Isa` exists only for instructions that were detected.
         unsafe {
-            match self.0 {
+            match self.kind {
                 Kind::Portable => Portable::enter(routine),
                 #[cfg(target_arch = "aarch64")]
                 Kind::Neon { .. } => simd::Neon::enter(routine),
@@ -134,9 +150,9 @@ impl Isa {
         }
     }
 
-    /// The word in which it multiplies 16-bit integers, if that is faster than `f32`.
+    /// The word in which it multiplies 16-bit integers, unless that is slower than `f32`.
     pub(crate) fn word_for_int16(self) -> Option<Word> {
-        match self.0 {
+        match self.kind {
             Kind::Portable => None,
             // NEON widens four 16-bit products at a time, which is no more than a multiply-add of floats takes.
             #[cfg(target_arch = "aarch64")]
@@ -153,7 +169,7 @@ impl Isa {
 
     /// The word in which it multiplies 8-bit integers exactly, if that is faster than `f32`.
     pub(crate) fn word_for_int8(self, may_be_negative: bool) -> Option<Word> {
-        match (self.0, may_be_negative) {
+        match (self.kind, may_be_negative) {
             (Kind::Portable, _) => None,
             #[cfg(target_arch = "aarch64")]
             (Kind::Neon { has_sdot: true }, _) => Some(Word::Quad),
@@ -179,7 +195,7 @@ impl Isa {
     pub(crate) unsafe fn enter_dot(self, word: Word, routine: &impl DotRoutine) {
         // SAFETY: an `Isa` exists only for instructions that were detected.
         unsafe {
-            match (self.0, word) {
+            match (self.kind, word) {
                 #[cfg(target_arch = "aarch64")]
                 (Kind::Neon { has_sdot: true }, Word::Quad) => simd::NeonQuads::enter(routine),
                 #[cfg(target_arch = "x86_64")]
@@ -201,6 +217,18 @@ impl Isa {
                 _ => unreachable!("{self} does not multiply the word {word:?}"),
             }
         }
+    }
+}
+
+/// No flag counts the multipliers, but each maker's second one came together with a flag: AMD's with VAES in Zen 3,
+/// and Intel's with `xsavec` in Skylake. Only AMD has SSE4a.
+fn has_one_multiplier(kind: Kind) -> bool {
+    match kind {
+        #[cfg(target_arch = "x86_64")]
+        Kind::Avx2 if is_x86_feature_detected!("sse4a") => !is_x86_feature_detected!("vaes"),
+        #[cfg(target_arch = "x86_64")]
+        Kind::Avx2 => !is_x86_feature_detected!("xsavec"),
+        _ => false,
     }
 }
 

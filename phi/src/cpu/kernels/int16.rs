@@ -17,8 +17,12 @@ const MIN_COLUMNS: usize = 24;
 const MIN_DEPTH: usize = 24;
 /// With fewer weights, finding a row's scale costs more than its cheaper products save.
 const MIN_WEIGHTS: usize = 4 << 10;
+/// With fewer weights, a matrix of floats stays in the second-level cache, so halving it saves no waiting.
+const MIN_UNCACHED_WEIGHTS: usize = 128 << 10;
 /// If the largest weight is in this range, the scales neither overflow nor vanish.
 const ORDINARY_WEIGHTS: std::ops::Range<f32> = 1e-15..1e15;
+
+const NO_FASTER: &str = "this processor multiplies 16-bit integers no faster";
 
 /// A kernel whose products can be computed in 16-bit integers.
 pub(super) trait HasInt16: Prepare {
@@ -31,8 +35,7 @@ pub(super) trait HasInt16: Prepare {
 
 impl<K: PackedProduct> HasInt16 for K {
     fn gains_by_int16(op: &K::Op, context: &PrepareContext) -> Result<(), Decline> {
-        narrowed(K::packing(op, context)?)?;
-        Ok(())
+        require_gain(K::packing(op, context)?, K::MAY_WAIT_FOR_WEIGHTS)
     }
 
     fn prepare_int16(op: &K::Op, context: &PrepareContext) -> Result<Self, Decline> {
@@ -77,14 +80,20 @@ impl<K: Kernel> Kernel for Int16<K> {
     }
 }
 
-/// The 16-bit twin of a layout of floats, if a product of that size gains by it.
+/// The 16-bit twin of a layout of floats.
 pub(super) fn narrowed(floats: Packing) -> Result<Packing, Decline> {
     let [depth, columns] = floats.size();
-    let packing = Packing::for_int16(floats.isa(), depth, columns);
-    let packing = packing.ok_or("this processor multiplies 16-bit integers no faster")?;
+    Ok(Packing::for_int16(floats.isa(), depth, columns).ok_or(NO_FASTER)?)
+}
+
+/// Declines a product, given its layout of floats, that would be no faster in 16 bits.
+pub(super) fn require_gain(floats: Packing, may_wait_for_weights: bool) -> Result<(), Decline> {
+    let [depth, columns] = narrowed(floats)?.size();
+    if floats.isa().has_one_multiplier() {
+        require(may_wait_for_weights && depth * columns >= MIN_UNCACHED_WEIGHTS, NO_FASTER)?;
+    }
     let is_large = depth >= MIN_DEPTH && columns >= MIN_COLUMNS && depth * columns >= MIN_WEIGHTS;
-    require(is_large, "the product is too small to repay its rounding")?;
-    Ok(packing)
+    require(is_large, "the product is too small to repay its rounding")
 }
 
 /// Declines weights that scaled integers cannot stand for.

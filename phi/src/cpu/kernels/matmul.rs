@@ -33,6 +33,8 @@ fn constant_matrix<'a>(context: &'a PrepareContext) -> Result<&'a DenseTensor, D
 }
 
 impl PackedProduct for Linear {
+    const MAY_WAIT_FOR_WEIGHTS: bool = true;
+
     fn packing(op: &MatMul, context: &PrepareContext) -> Result<Packing, Decline> {
         let dims = constant_matrix(context)?.dims();
         let depth_axis = usize::from(op.transpose[1]);

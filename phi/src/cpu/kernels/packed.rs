@@ -10,6 +10,9 @@ use crate::kernel::{Decline, Prepare, PrepareContext};
 ///
 /// So it has [16-bit](super::int16) and [8-bit](super::int8) forms, which differ from it only in their packing.
 pub(super) trait PackedProduct: Prepare {
+    /// Whether it often multiplies so few rows that reading its weights takes most of its time.
+    const MAY_WAIT_FOR_WEIGHTS: bool = false;
+
     /// The layout of its weights, as floats.
     fn packing(op: &Self::Op, context: &PrepareContext) -> Result<Packing, Decline>;
 

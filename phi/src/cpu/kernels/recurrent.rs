@@ -65,6 +65,8 @@ impl Prepare for Steps {
 }
 
 impl PackedProduct for Steps {
+    const MAY_WAIT_FOR_WEIGHTS: bool = true;
+
     fn packing(_: &Recurrence, context: &PrepareContext) -> Result<Packing, Decline> {
         let dims = constant_weights(context)?.dims();
         Ok(Packing::for_gemm(context.device.cpu().isa(), dims[1], dims[0]))

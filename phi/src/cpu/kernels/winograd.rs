@@ -127,8 +127,7 @@ impl Prepare for Winograd {
 impl HasInt16 for Winograd {
     fn gains_by_int16(_: &Conv2d, context: &PrepareContext) -> Result<(), Decline> {
         let [outputs, inputs, _, _] = dims4(constant_weights(context)?.dims());
-        int16::narrowed(Packing::for_gemm(context.device.cpu().isa(), inputs, outputs))?;
-        Ok(())
+        int16::require_gain(Packing::for_gemm(context.device.cpu().isa(), inputs, outputs), false)
     }
 
     fn prepare_int16(op: &Conv2d, context: &PrepareContext) -> Result<Self, Decline> {

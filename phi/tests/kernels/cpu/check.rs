@@ -81,7 +81,11 @@ impl Case {
 
     /// The name of the kernel that takes the case on the model of AVX-512, which every processor can run.
     pub fn kernel_on_model(&self) -> phi::Result<&'static str> {
-        Ok(self.select(Isa::WIDE_PORTABLE)?.info.name)
+        self.kernel_on(Isa::WIDE_PORTABLE)
+    }
+
+    pub fn kernel_on(&self, isa: Isa) -> phi::Result<&'static str> {
+        Ok(self.select(isa)?.info.name)
     }
 
     /// Checks a kernel whose floats may be rounded otherwise than the reference's.
@@ -136,6 +140,8 @@ impl Case {
     pub fn outcomes(&self) -> Result<Vec<Outcome>, TestCaseError> {
         let mut outcomes = Vec::new();
         for isa in Isa::available().into_iter().chain([Isa::WIDE_PORTABLE]) {
+            // A core that would leave integers aside as no faster can still test them.
+            let isa = isa.with_one_multiplier(false);
             if self.may_be_declined && isa != Isa::WIDE_PORTABLE && self.select(isa)?.info.is_reference() {
                 continue;
             }

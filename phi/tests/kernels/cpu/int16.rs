@@ -1,5 +1,6 @@
 //! The 16-bit products of `Precision::Fast`.
 
+use phi::cpu::Isa;
 use phi::ops::{Conv2d, ConvStack, Epilogue, Layer, MatMul, Unary};
 use phi::{DenseTensor, Layout};
 use proptest::prelude::*;
@@ -173,5 +174,19 @@ fn weights_that_integers_cannot_stand_for_stay_floats() -> TestCaseResult {
     }
     prop_assert_eq!(linear(noise(&[2, 8], 1.0), noise(&[8, 8], 1.0)).kernel_on_model()?, "gemm");
     prop_assert_eq!(linear(noise(&[2, 64], 1.0), noise(&[64, 64], 1.0)).kernel_on_model()?, "gemm_int16");
+    Ok(())
+}
+
+#[test]
+fn a_core_with_one_multiplier_narrows_only_weights_that_it_would_wait_for() -> TestCaseResult {
+    let isa = Isa::WIDE_PORTABLE.with_one_multiplier(true);
+    let layer = |side| linear(noise(&[1, side], 1.0), noise(&[side, side], 1.0));
+    prop_assert_eq!(layer(64).kernel_on(isa)?, "gemm");
+    prop_assert_eq!(layer(512).kernel_on(isa)?, "gemm_int16");
+    for (taps, kernel) in [(1, "gemm"), (3, "winograd")] {
+        let op = |epilogue| conv(1, epilogue);
+        let case = Case::product(op, Epilogue::default(), &[1, 2, 2, 256], &[512, 256, taps, taps], 256)?;
+        prop_assert_eq!(case.in_fast_precision().kernel_on(isa)?, kernel);
+    }
     Ok(())
 }
