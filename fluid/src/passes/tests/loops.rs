@@ -19,9 +19,8 @@ fn apply(graph: &mut Graph, op: impl Op, inputs: &[ValueId]) -> ValueId {
 /// Adds the inputs of a decoder or of its body: a counter, a token, the keys and the values.
 fn add_variables(graph: &mut Graph, rank: usize) -> [ValueId; 4] {
     let counter = graph.add_input("counter", Fact::new(DType::F32, []));
-    let [token, keys, values] = ["token", "keys", "values"]
-        .map(|name| graph.add_input(name, Fact::new(DType::F32, vec![None; rank])));
-    [counter, token, keys, values]
+    let mut add_tensor = |name| graph.add_input(name, Fact::new(DType::F32, vec![None; rank]));
+    [counter, add_tensor("token"), add_tensor("keys"), add_tensor("values")]
 }
 
 fn is_unfinished(graph: &mut Graph, counter: ValueId) -> ValueId {
