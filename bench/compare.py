@@ -71,7 +71,8 @@ WORKLOADS = {
 }
 # The mean is over the models in floats. "mlp" measures only the cost of a call.
 OUTSIDE_THE_MEAN = {"mlp"} | {name for name, workload in WORKLOADS.items() if workload.quantised}
-# An error of one bit can move a quantised value by a whole step, and random weights amplify that from layer to layer.
+# An error of one bit can move a quantised value by a whole step, and random weights amplify that
+# from layer to layer.
 QUANTISED_ERROR = 0.5
 
 

@@ -1,4 +1,4 @@
-"""rapidocr-paddle reading a whole page, on Paddle and on oarlock in both precisions, each in a process of its own."""
+"""rapidocr-paddle reading a whole page, on Paddle and on oarlock in both precisions, one process each."""
 
 import json
 import os

@@ -1,7 +1,7 @@
 """Recipes for the products of quantised models, in each form that Paddle's tools write.
 
-Each has one quantiser on its path, right at the input. Behind any other operator, an error of one bit could move a
-value by a whole step.
+Each has one quantiser on its path, right at the input. Behind any other operator, an error of one bit could
+move a value by a whole step.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ def quantised_in_pairs(d):
     return product.finish(product.of(x, linear("dequantize_linear", product.steps(), scale, axis)))
 
 
-# In a PIR program, Paddle 3.3.1 runs the quantiser's kernel for `dequantize_linear`, so it is no oracle there.
+# In a PIR program, Paddle 3.3.1 runs the quantiser's kernel for `dequantize_linear`, so it is no oracle.
 if IS_LEGACY:
     recipe(quantised_in_pairs)
 

@@ -59,7 +59,9 @@ def after_training(folder: Path, **options: Any) -> None:
 
 def in_training(folder: Path, **options: Any) -> None:
     layers = network()
-    quantiser = paddle.quantization.ImperativeQuantAware(weight_quantize_type="channel_wise_abs_max", **options)
+    quantiser = paddle.quantization.ImperativeQuantAware(
+        weight_quantize_type="channel_wise_abs_max", **options
+    )
     quantiser.quantize(layers)
     layers(paddle.to_tensor(IMAGES))
     layers.eval()

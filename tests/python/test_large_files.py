@@ -50,7 +50,9 @@ def test_a_large_program_file(tmp_path):
 def test_a_small_pir_file_that_is_large_once_parsed(tmp_path):
     arguments = ",".join(['{"#":1}'] * 500_000)
     program = '{"regions":[{"blocks":[{"args":[' + arguments + '],"ops":[]}]}]}'
-    (tmp_path / "model.json").write_text('{"base_code":{"magic":"pir","version":4},"program":' + program + "}")
+    (tmp_path / "model.json").write_text(
+        '{"base_code":{"magic":"pir","version":4},"program":' + program + "}"
+    )
     assert_refused(tmp_path / "model.json", "the parsed program")
 
 

@@ -1,4 +1,4 @@
-"""`memory_limit` covers all that a call works in, and never refuses a call for what earlier ones have left."""
+"""`memory_limit` covers all that a call works in, and never refuses a call for what earlier ones left."""
 
 import numpy as np
 import oarlock

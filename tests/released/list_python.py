@@ -19,7 +19,16 @@ MODULES = ["oarlock", "oarlock.core", "oarlock.distributed", "oarlock.inference"
 # Only a predictor makes these handles, so the constructor's parameters are internal.
 INTERNAL_CONSTRUCTORS = {"oarlock.inference.Tensor"}
 # Python or PyO3 adds these to a class, or they are listed as the class's own signature.
-IMPLICIT_METHODS = {"__init__", "__new__", "__lt__", "__le__", "__gt__", "__ge__", "__ne__", "__annotate_func__"}
+IMPLICIT_METHODS = {
+    "__init__",
+    "__new__",
+    "__lt__",
+    "__le__",
+    "__gt__",
+    "__ge__",
+    "__ne__",
+    "__annotate_func__",
+}
 
 Entry = tuple[str, list[str]]
 

@@ -85,7 +85,7 @@ class Speller:
         self.self_type = self_type
         # What to write for a lifetime that the source leaves out, if anything.
         self.elided = ""
-        # A function pointer cannot have `impl Trait` arguments, so each becomes a parameter with these bounds.
+        # A function pointer cannot take `impl Trait`, so each becomes a parameter with these bounds.
         self.impl_bounds: list[str] = []
 
     def path(self, path: Json, extra_arguments: tuple[str, ...] = ()) -> str:
@@ -96,7 +96,9 @@ class Speller:
             name = self.public_paths[definition]
         elif definition[0] in ("core", "alloc", "std"):
             name = f"std::{definition[1]}::{definition[-1]}"
-            name = re.sub(r"std::(vec|string|option|marker|clone|convert|default|iter)::(?!Infallible)", "", name)
+            name = re.sub(
+                r"std::(vec|string|option|marker|clone|convert|default|iter)::(?!Infallible)", "", name
+            )
         else:
             name = f"{definition[0]}::{definition[-1]}"
         if path["args"] and "parenthesized" in path["args"]:
@@ -173,7 +175,9 @@ class Pinner:
         speller = self.speller()
         inputs = [speller.type(spelled) for _, spelled in function["sig"]["inputs"]]
         argument_count = len(speller.impl_bounds)
-        borrows_self = bool(inputs) and function["sig"]["inputs"][0][0] == "self" and inputs[0].startswith("&")
+        borrows_self = (
+            bool(inputs) and function["sig"]["inputs"][0][0] == "self" and inputs[0].startswith("&")
+        )
         speller.elided = "'a" if borrows_self else ""
         output = f" -> {speller.type(function['sig']['output'])}" if function["sig"]["output"] else ""
         assert len(speller.impl_bounds) == argument_count, "an opaque result cannot be pinned"
@@ -203,7 +207,8 @@ class Pinner:
                 # The array keeps the compiler from coercing a field of another type.
                 for field in fields:
                     spelled = self.speller().type(field.inner)
-                    yield f"const _: fn({self.path}) -> [{spelled}; 1] = |value| [value.{field.json['name']}];"
+                    name = field.json["name"]
+                    yield f"const _: fn({self.path}) -> [{spelled}; 1] = |value| [value.{name}];"
                 if self.item.is_exhaustive and not has_private_fields:
                     pattern = ", ".join(f"{field.json['name']}: _" for field in fields)
                     yield f"fn has_no_other_fields({self.path} {{ {pattern} }}: {self.path}) {{}}"
@@ -301,7 +306,9 @@ class Pinner:
             )
             clause = f"{speller.type(block.inner['for'])}: {speller.path(trait, associated)}"
         except InternalError as internal:
-            print(f"{self.path}: an impl that involves the internal {internal} is not pinned", file=sys.stderr)
+            print(
+                f"{self.path}: an impl that involves the internal {internal} is not pinned", file=sys.stderr
+            )
             return []
         assert not block.inner["generics"]["params"], clause
         return [clause]
@@ -309,7 +316,9 @@ class Pinner:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    crates = {name: json.loads((folder / f"{name}.json").read_text()) for name in [*PUBLIC_CRATES, INNER_CRATE]}
+    crates = {
+        name: json.loads((folder / f"{name}.json").read_text()) for name in [*PUBLIC_CRATES, INNER_CRATE]
+    }
     items: dict[str, Item] = {}
     for name in PUBLIC_CRATES:
         root = Item(crates[name], crates[name]["index"][str(crates[name]["root"])])

@@ -192,12 +192,13 @@ class Config:
         return "fast" if self._wants_bfloat16 and self._kind == "cpu" else None
 
     def _load(self) -> oarlock.Model:
+        precision = self._precision()
         if self._buffers:
-            return oarlock.load_bytes(*self._buffers, self._place(), self._threads, precision=self._precision())
+            return oarlock.load_bytes(*self._buffers, self._place(), self._threads, precision=precision)
         if not self._program:
             raise oarlock.InvalidArgumentError("InvalidArgument: the Config names no model")
         params = self._params or None
-        return oarlock.load(self._program, params, self._place(), self._threads, precision=self._precision())
+        return oarlock.load(self._program, params, self._place(), self._threads, precision=precision)
 
     def __repr__(self) -> str:
         model = "from bytes" if self._buffers else repr(self._program)
