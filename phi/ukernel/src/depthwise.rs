@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
-use crate::simd::{CACHE_LINE, Lanes, Routine, Vector};
+use crate::simd::{CACHE_LINE, Lanes, Routine, Vector, prefetch_near};
 use crate::{EpilogueArgs, Image, Packed};
 
 /// The most output pixels in a tile: enough sums in flight to hide the latency of a multiply-add.
 const RUN: usize = 8;
 /// The output rows that go through each tile's channels together, while their input is in the first-level cache.
-const BAND: usize = 4;
+const BAND: usize = 12;
 
 /// How a filter moves over an image. Each pair is vertical, horizontal.
 #[derive(Clone, Copy, Debug)]
@@ -174,6 +174,24 @@ impl Block<'_> {
     }
 }
 
+/// What all tiles of a block share. These are local copies, which the compiler knows that no store can change.
+struct Column<'a> {
+    /// The address of the first image row's pixel under the first tap, which may lie in the padding.
+    top_left: *const f32,
+    /// That pixel's column, as in [`InputRow`].
+    left: usize,
+    width: usize,
+    channels: usize,
+    window: Window,
+    weights: *const f32,
+    epilogue: EpilogueArgs<'a>,
+    out: *mut f32,
+    /// The column of the first output pixel.
+    x: usize,
+    /// The number of output pixels in a tile.
+    count: usize,
+}
+
 /// One vector of channels in the part of an image row that a tile reads.
 #[derive(Clone, Copy)]
 struct InputRow<V: Vector> {
@@ -228,67 +246,49 @@ impl<
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let Self(block) = *self;
-        // These are local copies, which the compiler knows that no store can change.
         let Block { arguments, rows, x, count, .. } = *block;
         let Depthwise { image, window: &window, weights, epilogue: &epilogue, out, .. } = *arguments;
-        let Image { width, channels, .. } = image;
-        let taps = if TAPS == 0 { window.size[1] } else { TAPS };
-        let count = if CHECKED { count } else { COUNT };
-        let row_len = width * channels;
         let left = (x * window.stride[1]).wrapping_sub(window.padding[1]);
-        let top_left = image.data.as_ptr().wrapping_add(left.wrapping_mul(channels));
+        let column = Column {
+            top_left: image.data.as_ptr().wrapping_add(left.wrapping_mul(image.channels)),
+            left,
+            width: image.width,
+            channels: image.channels,
+            window,
+            weights: weights.as_ptr(),
+            epilogue,
+            out,
+            x,
+            count,
+        };
+        let end = block.channels.end;
 
         // A cache line of channels is used up before the next output row, which may evict it.
         for first_channel in block.channels.clone().step_by(CACHE_LINE) {
+            let mut first_unread_row = 0;
             for row in rows {
-                let mut channel = first_channel;
-                while channel < block.channels.end.min(first_channel + CACHE_LINE) {
-                    let lanes = if CHECKED || V::MASKS_ARE_FREE {
-                        Lanes::<V>::First(V::mask(channels - channel))
-                    } else {
-                        Lanes::All
-                    };
-                    let panel = weights.as_ptr().wrapping_add(channel * window.size[0] * taps);
-                    // SAFETY: only filter rows that meet the image are used, and `lanes` are inside a pixel.
-                    // `CHECKED` tiles test the columns, for which the caller otherwise vouches.
-                    unsafe {
-                        let bias = match epilogue.bias {
-                            Some(bias) => lanes.load(bias.as_ptr().add(channel)),
-                            None => V::splat(0.0),
-                        };
-                        let mut sums = [[bias]; COUNT];
-                        let row_offset = row.first_image_row.wrapping_mul(row_len);
-                        let start = top_left.wrapping_add(row_offset).wrapping_add(channel);
-                        let mut input = InputRow { start, left, width, channels, lanes };
-                        let mut filter_row = panel.add(row.first_filter_row * taps * V::LANES);
-                        for _ in 0..row.filter_rows {
-                            if TAPS == 0 {
-                                Self::add_any_filter_row(&mut sums, input, filter_row, window);
-                            } else {
-                                Self::add_filter_row(&mut sums, input, filter_row);
-                            }
-                            input.start = input.start.wrapping_add(window.dilation[0].wrapping_mul(row_len));
-                            filter_row = filter_row.add(taps * V::LANES);
-                        }
+                let end_row = row.first_image_row.wrapping_add(row.filter_rows);
+                let new_rows = row.first_image_row.max(first_unread_row)..end_row;
+                Self::prefetch_rows(&column, new_rows, first_channel + CACHE_LINE);
+                first_unread_row = end_row;
 
-                        if let Some(residual) = epilogue.residual {
-                            for i in 0..COUNT {
-                                if i < count {
-                                    let at = (row.first_pixel + x + i) * residual.stride + channel;
-                                    sums[i][0] = sums[i][0] + lanes.load(residual.data.as_ptr().add(at));
-                                }
-                            }
+                let mut channel = first_channel;
+                while channel < end.min(first_channel + CACHE_LINE) {
+                    let channels_left = column.channels - channel;
+                    // SAFETY: the lanes are inside a pixel. `CHECKED` tiles test the columns, for which the caller
+                    // otherwise vouches.
+                    unsafe {
+                        // Whole vectors get code of their own, because masked loads do not train Zen's prefetcher.
+                        if CHECKED || (V::MASKS_ARE_FREE && channels_left < V::LANES) {
+                            Self::compute_tile::<V>(
+                                &column,
+                                row,
+                                channel,
+                                Lanes::First(V::mask(channels_left)),
+                            );
+                        } else {
+                            Self::compute_tile::<V>(&column, row, channel, Lanes::All);
                         }
-                        let out = out.add((row.first_pixel + x) * channels + channel);
-                        epilogue.store(
-                            &sums,
-                            #[inline(always)]
-                            |i, _, value| {
-                                if i < count {
-                                    lanes.store(out.add(i * channels), value);
-                                }
-                            },
-                        );
                     }
                     channel += V::LANES;
                 }
@@ -306,6 +306,75 @@ impl<
     const AFTER: usize,
 > Tiles<'_, COUNT, TAPS, STRIDE, CHECKED, BEFORE, AFTER>
 {
+    /// Asks for one cache line of channels in each pixel that the tiles read of some image rows.
+    #[inline(always)]
+    fn prefetch_rows(column: &Column, rows: Range<usize>, channel: usize) {
+        if TAPS == 0 {
+            return;
+        }
+        for y in rows {
+            let start = column.top_left.wrapping_add(y * column.width * column.channels + channel);
+            for offset in 0..(COUNT - 1) * STRIDE + TAPS {
+                prefetch_near(start.wrapping_add(offset * column.channels));
+            }
+        }
+    }
+
+    /// Computes and stores the vector of channels that starts at `channel`, for the column's pixels in one row.
+    ///
+    /// # Safety
+    /// The lanes must be inside a pixel, and the column must meet the borders as the instance says.
+    #[inline(always)]
+    unsafe fn compute_tile<V: Vector>(column: &Column, row: &OutputRow, channel: usize, lanes: Lanes<V>) {
+        let Column { left, width, channels, window, ref epilogue, .. } = *column;
+        let taps = if TAPS == 0 { window.size[1] } else { TAPS };
+        let count = if CHECKED { column.count } else { COUNT };
+        let row_len = width * channels;
+        let first_pixel = row.first_pixel + column.x;
+        // SAFETY: only filter rows that meet the image are used, and the caller vouches for the rest.
+        unsafe {
+            let bias = match epilogue.bias {
+                Some(bias) => lanes.load(bias.as_ptr().add(channel)),
+                None => V::splat(0.0),
+            };
+            let mut sums = [[bias]; COUNT];
+
+            let row_offset = row.first_image_row.wrapping_mul(row_len);
+            let start = column.top_left.wrapping_add(row_offset).wrapping_add(channel);
+            let mut input = InputRow { start, left, width, channels, lanes };
+            let panel = column.weights.add(channel * window.size[0] * taps);
+            let mut filter_row = panel.add(row.first_filter_row * taps * V::LANES);
+            for _ in 0..row.filter_rows {
+                if TAPS == 0 {
+                    Self::add_any_filter_row(&mut sums, input, filter_row, window);
+                } else {
+                    Self::add_filter_row(&mut sums, input, filter_row);
+                }
+                input.start = input.start.wrapping_add(window.dilation[0].wrapping_mul(row_len));
+                filter_row = filter_row.add(taps * V::LANES);
+            }
+
+            if let Some(residual) = epilogue.residual {
+                for i in 0..COUNT {
+                    if i < count {
+                        let at = (first_pixel + i) * residual.stride + channel;
+                        sums[i][0] = sums[i][0] + lanes.load(residual.data.as_ptr().add(at));
+                    }
+                }
+            }
+            let out = column.out.add(first_pixel * channels + channel);
+            epilogue.store(
+                &sums,
+                #[inline(always)]
+                |i, _, value| {
+                    if i < count {
+                        lanes.store(out.add(i * channels), value);
+                    }
+                },
+            );
+        }
+    }
+
     /// Adds one row of the instance's own filter. Each pixel is loaded once, and feeds every sum that it belongs to.
     ///
     /// # Safety
