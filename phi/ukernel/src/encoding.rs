@@ -6,11 +6,12 @@
 //! | Rows | Hold, for each column |
 //! | --- | --- |
 //! | [`SCALES`] | The `f32` that one step of its weights stands for |
-//! | [`FIRST_SUMS`] | The integer that its sum starts from, which cancels the left operand's [offset](Word::offset) |
+//! | [`FIRST_SUMS`] | The integer that its sum starts from, which cancels the left operand's [offset](Word::offset) or the column's [excess](crossing) |
 //! | From [`WEIGHTS`] on | A [`Word`] of consecutive weights |
 
 use std::ops::Range;
 
+use crate::crossing;
 use crate::simd::Word;
 
 pub(crate) const SCALES: usize = 0;
@@ -112,7 +113,7 @@ impl Encoding {
             let weights = &floats[group.terms.start * width..group.terms.end * width];
             let slab = &mut panel[group.first_row * width..][..(WEIGHTS + group.words) * width];
             let factors = match self.rounding {
-                Rounding::Dynamic => int16_factors(weights, width),
+                Rounding::Dynamic => int16_factors(weights, width, self.word),
                 Rounding::Fixed(_) => [1.0; MAX_PANEL_WIDTH],
             };
             self.encode_slab(weights, &factors[..width], slab);
@@ -141,6 +142,9 @@ impl Encoding {
                 first_sums[column] -= offset * step;
             }
         }
+        if self.word.is_crossed() {
+            crossing::cancel_excess(words, first_sums);
+        }
     }
 
     /// The integer that a word holds at a position.
@@ -150,8 +154,9 @@ impl Encoding {
     }
 }
 
-/// The largest factor for each column that keeps its elements within 16 bits, and its norm within [`WEIGHTS_NORM`].
-fn int16_factors(weights: &[f32], width: usize) -> [f32; MAX_PANEL_WIDTH] {
+/// The largest factor for each column that keeps its elements within the word, and its norm within [`WEIGHTS_NORM`].
+fn int16_factors(weights: &[f32], width: usize, word: Word) -> [f32; MAX_PANEL_WIDTH] {
+    let limit = if word.is_crossed() { crossing::LARGEST } else { f32::from(i16::MAX) };
     let mut largest = [0.0_f32; MAX_PANEL_WIDTH];
     let mut squares = [0.0_f64; MAX_PANEL_WIDTH];
     for row in weights.chunks_exact(width) {
@@ -164,7 +169,7 @@ fn int16_factors(weights: &[f32], width: usize) -> [f32; MAX_PANEL_WIDTH] {
         if largest[column] < NEGLIGIBLE {
             return 0.0;
         }
-        let by_element = f32::from(i16::MAX) / largest[column];
+        let by_element = limit / largest[column];
         let by_norm = WEIGHTS_NORM / squares[column].sqrt() as f32;
         by_element.min(by_norm)
     })

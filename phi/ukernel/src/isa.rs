@@ -151,7 +151,9 @@ impl Isa {
     }
 
     /// The word in which it multiplies 16-bit integers, unless that is slower than `f32`.
-    pub(crate) fn word_for_int16(self) -> Option<Word> {
+    ///
+    /// If the product is large enough to `cross`, the word is a crossed one where the core gains by that.
+    pub(crate) fn word_for_int16(self, cross: bool) -> Option<Word> {
         match self.kind {
             Kind::Portable => None,
             // NEON widens four 16-bit products at a time, which is no more than a multiply-add of floats takes.
@@ -160,8 +162,15 @@ impl Isa {
             // Without VNNI, the multiplication and the addition take turns on the two ports that `f32` would use.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 { has_vnni: false } => None,
+            // AMD's cores, which alone have SSE4a, add on four units. Intel's add on the two that multiply.
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 { has_vnni: true } if cross && is_x86_feature_detected!("sse4a") => {
+                Some(Word::CrossedPair)
+            }
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 | Kind::AvxVnni | Kind::Avx512 { has_vnni: true } => Some(Word::Pair),
+            #[cfg(feature = "wide-portable")]
+            Kind::WidePortable if cross => Some(Word::CrossedPair),
             #[cfg(feature = "wide-portable")]
             Kind::WidePortable => Some(Word::Pair),
         }
@@ -209,9 +218,13 @@ impl Isa {
                 #[cfg(target_arch = "x86_64")]
                 (Kind::Avx512 { has_vnni: true }, Word::Pair) => simd::Avx512Pairs::enter(routine),
                 #[cfg(target_arch = "x86_64")]
+                (Kind::Avx512 { has_vnni: true }, Word::CrossedPair) => simd::Avx512Crossed::enter(routine),
+                #[cfg(target_arch = "x86_64")]
                 (Kind::Avx512 { has_vnni: true }, Word::OffsetQuad) => simd::Avx512Quads::enter(routine),
                 #[cfg(feature = "wide-portable")]
                 (Kind::WidePortable, Word::Pair) => simd::ModelPairs::enter(routine),
+                #[cfg(feature = "wide-portable")]
+                (Kind::WidePortable, Word::CrossedPair) => simd::ModelCrossed::enter(routine),
                 #[cfg(feature = "wide-portable")]
                 (Kind::WidePortable, Word::OffsetQuad) => simd::ModelQuads::enter(routine),
                 _ => unreachable!("{self} does not multiply the word {word:?}"),

@@ -18,6 +18,7 @@ mod binary;
 mod blend;
 mod channels;
 mod columns;
+mod crossing;
 mod depthwise;
 mod encoding;
 mod enlarge;

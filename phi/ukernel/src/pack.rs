@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::encoding::{Encoding, Group, Quantiser, Rounding, SCALES, WEIGHTS};
 use crate::isa::VectorShape;
-use crate::{Isa, Matrix, MatrixMut, transpose};
+use crate::{Isa, Matrix, MatrixMut, crossing, transpose};
 
 /// The layout of a `depth` x `columns` matrix as panels. A panel holds a few vectors' worth of columns,
 /// row after row, so that a kernel reads it as one stream. The last may be narrower, and is padded with
@@ -35,7 +35,8 @@ impl Packing {
     ///
     /// Each operand is scaled so that no sum can overflow. The weights' largest must be of ordinary size.
     pub fn for_int16(isa: Isa, depth: usize, columns: usize) -> Option<Self> {
-        let encoding = Encoding { word: isa.word_for_int16()?, rounding: Rounding::Dynamic };
+        let word = isa.word_for_int16(crossing::pays(depth, columns))?;
+        let encoding = Encoding { word, rounding: Rounding::Dynamic };
         Some(Self { encoding: Some(encoding), ..Self::for_gemm(isa, depth, columns) })
     }
 

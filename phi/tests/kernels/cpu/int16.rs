@@ -13,6 +13,9 @@ use crate::cases::{Tolerance, epilogue, filter_size, noise, seeded, window};
 /// Winograd's transforms magnify the rounding of each point a few times.
 const WINOGRAD: Tolerance = Tolerance::of_sum(5e-3);
 
+/// The first is too few columns for crossed products, and the second is enough.
+const COLUMNS: [usize; 2] = [70, 102];
+
 fn conv(groups: usize, epilogue: Epilogue) -> Conv2d {
     Conv2d { window: same_padding(1), groups, layout: Layout::Nhwc, epilogue }
 }
@@ -44,7 +47,8 @@ proptest! {
     #[test]
     fn convolution(
         [height, width] in [1..7_usize, 1..7],
-        [inputs, outputs] in [64..80_usize, 64..80],
+        inputs in 64..110_usize,
+        outputs in prop_oneof![64..80_usize, 96..110_usize],
         groups in 1..3_usize,
         [filter_height, filter_width] in filter_size(),
         window in window(),
@@ -105,15 +109,36 @@ fn a_stack_mixes_integers_and_floats() -> TestCaseResult {
 #[test]
 fn no_operands_overflow() -> TestCaseResult {
     let relative = Tolerance { relative: 1e-3, absolute: 0.0 };
-    for depth in [64, 511, 512, 1500] {
-        for x in [1.0, -1.0, 1e-32, 1e-17, 1e17, -1e32] {
-            linear(filled(&[2, depth], x)?, filled(&[depth, 64], 0.75)?).agrees_within(relative)?;
+    for columns in COLUMNS {
+        for depth in [64, 511, 512, 1500] {
+            for x in [1.0, -1.0, 1e-32, 1e-17, 1e17, -1e32] {
+                linear(filled(&[2, depth], x)?, filled(&[depth, columns], 0.75)?).agrees_within(relative)?;
+            }
+            let mut lone = filled(&[1, depth], 0.0)?;
+            lone.data_mut()?[3] = -f32::MAX;
+            let mut weights = filled(&[depth, columns], 0.0)?;
+            weights.data_mut::<f32>()?[3 * columns..4 * columns].fill(-0.5);
+            linear(lone, weights).agrees_within(relative)?;
         }
+    }
+    Ok(())
+}
+
+/// A crossed product adds an input to the weight that is two terms away, and here both are as large as can be.
+#[test]
+fn no_sum_of_an_input_and_a_weight_overflows() -> TestCaseResult {
+    let depth = 96;
+    let columns = COLUMNS[1];
+    for value in [1.0, -1.0] {
+        let mut x = filled(&[1, depth], 0.0)?;
+        x.data_mut::<f32>()?[..3].fill(value);
         let mut lone = filled(&[1, depth], 0.0)?;
-        lone.data_mut()?[3] = -f32::MAX;
-        let mut weights = filled(&[depth, 64], 0.0)?;
-        weights.data_mut::<f32>()?[3 * 64..4 * 64].fill(-0.5);
-        linear(lone, weights).agrees_within(relative)?;
+        lone.data_mut()?[0] = value;
+        let mut weights = filled(&[depth, columns], 0.0)?;
+        weights.data_mut::<f32>()?[..3 * columns].fill(value);
+        for x in [x, lone] {
+            linear(x, weights.clone()).agrees_within(Tolerance { relative: 1e-3, absolute: 0.0 })?;
+        }
     }
     Ok(())
 }
@@ -126,16 +151,15 @@ fn rows_of_any_size_are_equally_exact() -> TestCaseResult {
     for size in sizes {
         rows.extend(row.data::<f32>()?.iter().map(|x| x * size));
     }
-    let case = linear(DenseTensor::from_slice(&[sizes.len(), 100], &rows)?, noise(&[100, 64], 0.2));
-    for Outcome { isa, results } in case.outcomes()? {
-        let results = results[0].data::<f32>()?;
-        for (got, size) in results.chunks(64).zip(sizes) {
-            let want: Vec<_> = results[..64].iter().map(|sum| sum * size).collect();
-            Tolerance { relative: 1e-5, absolute: 0.0 }.check(
-                got,
-                &want,
-                format_args!("{size:e} on {isa}"),
-            )?;
+    let x = DenseTensor::from_slice(&[sizes.len(), 100], &rows)?;
+    let tolerance = Tolerance { relative: 1e-5, absolute: 0.0 };
+    for columns in COLUMNS {
+        for Outcome { isa, results } in linear(x.clone(), noise(&[100, columns], 0.2)).outcomes()? {
+            let results = results[0].data::<f32>()?;
+            for (got, size) in results.chunks(columns).zip(sizes) {
+                let want: Vec<_> = results[..columns].iter().map(|sum| sum * size).collect();
+                tolerance.check(got, &want, format_args!("{size:e} on {isa}"))?;
+            }
         }
     }
     Ok(())
@@ -144,7 +168,8 @@ fn rows_of_any_size_are_equally_exact() -> TestCaseResult {
 #[test]
 fn nan_and_infinity_reach_the_results_of_their_rows() -> TestCaseResult {
     let depth = 700;
-    for activation in [None, Some(Unary::Relu), Some(Unary::Sigmoid)] {
+    let activations = [None, Some(Unary::Relu), Some(Unary::Sigmoid)];
+    for (activation, columns) in activations.into_iter().flat_map(|unary| COLUMNS.map(|n| (unary, n))) {
         let mut x = noise(&[6, depth], 1.0);
         let elements = x.data_mut()?;
         elements[5] = f32::INFINITY;
@@ -153,12 +178,12 @@ fn nan_and_infinity_reach_the_results_of_their_rows() -> TestCaseResult {
         elements[4 * depth] = f32::INFINITY;
         elements[4 * depth + 650] = f32::INFINITY;
         // No weight is so small that it is rounded to zero, which would make NaN of an infinity.
-        let mut weights = noise(&[depth, 70], 0.05);
+        let mut weights = noise(&[depth, columns], 0.05);
         for weight in weights.data_mut::<f32>()? {
             *weight += 0.01_f32.copysign(*weight);
         }
         let epilogue = Epilogue { bias: true, residual: true, activation, affine: None };
-        let inputs = [x, weights, noise(&[70], 1.0), noise(&[6, 70], 1.0)];
+        let inputs = [x, weights, noise(&[columns], 1.0), noise(&[6, columns], 1.0)];
         let case = Case::new(MatMul { epilogue, ..MatMul::default() }, inputs);
         case.with_constants(&[1]).in_fast_precision().agrees_within(INT16)?;
     }

@@ -98,6 +98,12 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn larger_magnitude(self, other: Self) -> Self {
+        const ABSOLUTE_MAXIMUM_WITHOUT_SIGN: i32 = 0b1011;
+        unsafe { Self(_mm512_range_ps::<ABSOLUTE_MAXIMUM_WITHOUT_SIGN>(self.0, other.0)) }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         unsafe { Self(_mm512_sqrt_ps(self.0)) }
     }

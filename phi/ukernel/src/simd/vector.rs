@@ -36,7 +36,7 @@ pub(crate) trait Vector:
     const UNROLLS: bool = false;
     /// Whether it has four lanes and [`Self::mul_add_lane`], so that one load of a row serves four GEMM steps.
     const MULTIPLIES_BY_LANE: bool = false;
-    /// Whether a masked load or store costs no more than a plain one.
+    /// Whether a masked load or store costs no more than a plain one, as long as its data is in the cache.
     const MASKS_ARE_FREE: bool = false;
     /// Selects the first lanes of a vector.
     type Mask: Copy;
@@ -99,6 +99,12 @@ pub(crate) trait Vector:
     /// Computes `self * factors[LANE] + addend`. It exists only with [`Self::MULTIPLIES_BY_LANE`].
     fn mul_add_lane<const LANE: i32>(self, _factors: Self, _addend: Self) -> Self {
         unreachable!("these instructions take no single lane")
+    }
+
+    /// The larger magnitude in each lane. NaN may be lost.
+    #[inline(always)]
+    fn larger_magnitude(self, other: Self) -> Self {
+        self.abs().max(other.abs())
     }
 
     /// Limits each lane to the range from zero to a positive `max`. NaN may become either limit.

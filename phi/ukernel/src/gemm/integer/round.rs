@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::once::quantise;
 use crate::Quantiser;
+use crate::crossing::{self, TRIPLE};
 use crate::encoding::{LEFT_NORM, MAX_GROUP_WORDS, Rounding};
 use crate::gemm::operands::Operands;
 use crate::simd::{
@@ -14,6 +15,8 @@ use crate::simd::{
 pub(super) const ROW_STRIDE: usize = MAX_GROUP_WORDS + CACHE_LINE;
 /// The word of a rounded row that holds the `f32` which one step stands for.
 pub(super) const ROW_SCALE: usize = ROW_STRIDE - 1;
+/// The word that holds the integer from which the row's crossed sums start.
+pub(super) const ROW_FIRST_SUM: usize = ROW_STRIDE - 2;
 /// The rows that are rounded side by side. They share the bookkeeping, and hide the latency of each other's norms.
 pub(super) const BATCH: usize = 4;
 
@@ -49,12 +52,16 @@ impl DotRoutine for RoundRows<'_> {
                 );
             }
             let is_faithful = match self.rounding {
-                Rounding::Dynamic if D::WORD == Word::Pair => self.round_dynamically::<D>(),
+                Rounding::Dynamic if D::WORD.len() == 2 => self.round_dynamically::<D>(),
                 Rounding::Dynamic => unreachable!("eight bits are too few for a dynamic scale"),
+                Rounding::Fixed(_) if D::WORD.is_crossed() => unreachable!("only 16 bits are crossed"),
                 Rounding::Fixed(quantiser) if quantiser.ties_to_even => self.quantise::<D, true>(quantiser),
                 Rounding::Fixed(quantiser) => self.quantise::<D, false>(quantiser),
             };
             *self.needs_repair |= !is_faithful;
+            if D::WORD.is_crossed() {
+                self.cancel_excess::<D>();
+            }
         }
     }
 }
@@ -102,17 +109,33 @@ impl RoundRows<'_> {
             #[inline(always)]
             // SAFETY: the batch's terms are in a checked operand, and its rounded rows are in the scratch.
             |batch| unsafe {
-                let squares = batch.sums_of_squares::<Float<D>>([1.0; BATCH]);
+                let squares = batch.squared_sizes::<D>([1.0; BATCH]);
                 if squares.iter().all(|sum| SAFE_SQUARES.contains(sum)) {
                     return batch.store_normalised::<D>([1.0; BATCH], squares);
                 }
                 let rescales = squares.map(rescale_for);
-                let squares = batch.sums_of_squares::<Float<D>>(rescales);
+                let squares = batch.squared_sizes::<D>(rescales);
                 is_finite &= squares.iter().all(|sum| sum.is_finite());
                 batch.store_normalised::<D>(rescales, squares);
             },
         );
         is_finite
+    }
+
+    /// Gives each rounded row the first sum that cancels its excess.
+    ///
+    /// # Safety
+    /// The routine's contract must hold, and the rows must have been rounded.
+    #[inline(always)]
+    unsafe fn cancel_excess<D: Dot>(&self) {
+        let triples = self.terms.len().div_ceil(D::WORD.len()) / TRIPLE;
+        for row in 0..self.rows.len() {
+            // SAFETY: the row is in the scratch, and has a spare vector after its words.
+            unsafe {
+                let words = self.rounded.add(row * ROW_STRIDE);
+                *words.add(ROW_FIRST_SUM) = D::excess(words, triples).wrapping_neg();
+            }
+        }
     }
 
     /// Rounds each row by the model's rule. Tells whether no element was NaN.
@@ -247,31 +270,46 @@ impl Batch<'_> {
         );
     }
 
-    /// Each row's sum of the squares of its rescaled terms.
+    /// The square of what is scaled to [`LEFT_NORM`] in each rescaled row.
+    ///
+    /// That is its norm. If words are crossed, it is larger where the row's largest element would otherwise not fit.
     ///
     /// # Safety
     /// The terms must be readable.
     #[inline(always)]
-    unsafe fn sums_of_squares<V: Vector>(&self, rescales: [f32; BATCH]) -> [f32; BATCH] {
-        let mut sums = [Bundle::<V, 2>::splat(0.0); BATCH];
+    unsafe fn squared_sizes<D: Dot>(&self, rescales: [f32; BATCH]) -> [f32; BATCH] {
+        // One step is kept free for the rounding of the factor.
+        const HEADROOM: f32 = LEFT_NORM / (crossing::LARGEST - 1.0);
+        let mut sums = [Bundle::<Float<D>, 2>::splat(0.0); BATCH];
+        let mut largest = [Float::<D>::splat(0.0); BATCH];
         // SAFETY: the caller vouches for the terms.
         unsafe {
             self.for_each(
                 #[inline(always)]
-                |row, _, x: Bundle<V, 2>| {
+                |row, _, x: Bundle<Float<D>, 2>| {
                     let x = x * Vector::splat(rescales[row]);
                     sums[row] = x.mul_add(x, sums[row]);
+                    if D::WORD.is_crossed() {
+                        let [first, second] = x.parts();
+                        largest[row] = largest[row].max(first.larger_magnitude(second));
+                    }
                 },
             );
         }
         let mut totals = [0.0; BATCH];
         for row in 0..BATCH {
             totals[row] = sums[row].sum_lanes();
+            if D::WORD.is_crossed() {
+                let by_element = (largest[row].max_lanes() * HEADROOM).powi(2);
+                if by_element > totals[row] {
+                    totals[row] = by_element;
+                }
+            }
         }
         totals
     }
 
-    /// Stores each row with the norm [`LEFT_NORM`], given its [sum of squares](Self::sums_of_squares).
+    /// Stores each row with the size [`LEFT_NORM`], given its [squared size](Self::squared_sizes).
     ///
     /// # Safety
     /// The terms must be readable, and the rounded rows writable.
@@ -306,7 +344,7 @@ impl Batch<'_> {
         let rounded = |row: usize| self.rounded.wrapping_add(row * ROW_STRIDE);
         // SAFETY: each store starts within the group's words, and a row has a spare vector after those.
         unsafe {
-            if D::WORD == Word::Pair {
+            if D::WORD.len() == 2 {
                 self.for_each(
                     #[inline(always)]
                     |row, term, x: Bundle<Float<D>, 2>| {

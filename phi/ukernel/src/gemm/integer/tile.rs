@@ -1,7 +1,8 @@
 //! The register tile of an integer product: a few rounded rows times one slab.
 
-use super::round::{ROW_SCALE, ROW_STRIDE};
+use super::round::{ROW_FIRST_SUM, ROW_SCALE, ROW_STRIDE};
 use crate::EpilogueArgs;
+use crate::crossing::TRIPLE;
 use crate::encoding::{FIRST_SUMS, SCALES, WEIGHTS};
 use crate::simd::{CACHE_LINE, Dot, DotRoutine, Float, IntVector, Lanes, Vector, prefetch, prefetch_near};
 
@@ -222,6 +223,24 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                     weights = weights.add(row_len);
                 };
             }
+            if D::WORD.is_crossed() {
+                for row in 0..ROWS {
+                    let first_sum = D::Int::splat(*left.add(row * ROW_STRIDE + ROW_FIRST_SUM));
+                    for column in 0..WIDTH {
+                        sums[row][column] = D::add_sums(sums[row][column], first_sum);
+                    }
+                }
+                for _ in 0..tile.steps / TRIPLE {
+                    for _ in 0..TRIPLE {
+                        prefetch(tile.prefetch);
+                        tile.prefetch = tile.prefetch.wrapping_add(tile.prefetch_step);
+                    }
+                    Self::add_crossed_words::<D>(&mut sums, left, weights);
+                    weights = weights.add(2 * row_len);
+                    left = left.add(2);
+                    step!();
+                }
+            }
             if Float::<D>::MULTIPLIES_BY_LANE {
                 for _ in 0..tile.steps / 4 {
                     prefetch(tile.prefetch);
@@ -261,6 +280,32 @@ impl<const ROWS: usize, const WIDTH: usize, const WHOLE: bool> Instance<'_, ROWS
                 tile.prefetch = tile.prefetch.wrapping_add(tile.prefetch_step);
             }
             sums
+        }
+    }
+
+    /// Adds the terms of two words of each row, and their [excess](crate::crossing), with one multiplication.
+    ///
+    /// # Safety
+    /// Each row must have two words at `left`, and two rows of the slab must be readable at `weights`.
+    #[inline(always)]
+    unsafe fn add_crossed_words<D: Dot>(
+        sums: &mut [[D::Int; WIDTH]; ROWS],
+        left: *const i32,
+        weights: *const i32,
+    ) {
+        // SAFETY: the caller vouches for both operands.
+        unsafe {
+            let first_weights = Self::load_row::<D>(weights);
+            let second_weights = Self::load_row::<D>(weights.add(WIDTH * Float::<D>::LANES));
+            for row in 0..ROWS {
+                let first = D::Int::splat(*left.add(row * ROW_STRIDE));
+                let second = D::Int::splat(*left.add(row * ROW_STRIDE + 1));
+                for column in 0..WIDTH {
+                    let factor = D::add_words(first, second_weights[column]);
+                    let other_factor = D::add_words(second, first_weights[column]);
+                    sums[row][column] = D::add_products(sums[row][column], factor, other_factor);
+                }
+            }
         }
     }
 

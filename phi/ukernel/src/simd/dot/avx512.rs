@@ -8,6 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::traits::{Dot, DotRoutine, IntVector, Word, enter_with};
+use crate::crossing::TRIPLE;
 use crate::simd::avx512::Avx512;
 use crate::simd::vector::AVX512_TILE_ROWS;
 
@@ -77,6 +78,52 @@ impl Dot for Avx512Pairs {
     #[inline(always)]
     fn add_products(sums: __m512i, left: __m512i, weights: __m512i) -> __m512i {
         unsafe { vpdpwssd(sums, left, weights) }
+    }
+}
+
+/// `vpdpwssd` with `vpaddw`.
+pub(crate) struct Avx512Crossed;
+
+impl Dot for Avx512Crossed {
+    type Int = __m512i;
+    const WORD: Word = Word::CrossedPair;
+    /// A tile also holds two rows of weights, two words of the left operand, and their two sums.
+    const TILE_ROWS: &[usize] = &[8, 8, 7, 5];
+
+    enter_with!("avx512f,avx512vl,avx512dq,avx512bw,avx512vnni,bmi1,popcnt");
+
+    #[inline(always)]
+    fn add_products(sums: __m512i, left: __m512i, weights: __m512i) -> __m512i {
+        unsafe { vpdpwssd(sums, left, weights) }
+    }
+
+    #[inline(always)]
+    fn add_words(first: __m512i, second: __m512i) -> __m512i {
+        unsafe { _mm512_add_epi16(first, second) }
+    }
+
+    #[inline(always)]
+    fn add_sums(first: __m512i, second: __m512i) -> __m512i {
+        unsafe { _mm512_add_epi32(first, second) }
+    }
+
+    #[inline(always)]
+    unsafe fn excess(words: *const i32, triples: usize) -> i32 {
+        /// The whole triples in a vector, and the lanes in which they start.
+        const PER_VECTOR: usize = 5;
+        const STARTS: __mmask16 = 0b0001_0010_0100_1001;
+        unsafe {
+            let mut sums = _mm512_setzero_si512();
+            let mut done = 0;
+            while done < triples {
+                let count = PER_VECTOR.min(triples - done);
+                let starts = STARTS >> (TRIPLE * (PER_VECTOR - count));
+                let first = words.add(TRIPLE * done);
+                sums = vpdpwssd(sums, _mm512_maskz_loadu_epi32(starts, first), Self::Int::load(first.add(1)));
+                done += PER_VECTOR;
+            }
+            _mm512_reduce_add_epi32(sums)
+        }
     }
 }
 

@@ -14,12 +14,12 @@ mod neon;
 mod traits;
 
 #[cfg(feature = "wide-portable")]
-pub(crate) use model::{ModelPairs, ModelQuads};
+pub(crate) use model::{ModelCrossed, ModelPairs, ModelQuads};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::NeonQuads;
 pub(crate) use traits::{Dot, DotRoutine, Float, IntVector, Word};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {
     avx2::{Avx2Pairs, Avx2Quads, AvxVnniPairs, AvxVnniQuads},
-    avx512::{Avx512Pairs, Avx512Quads},
+    avx512::{Avx512Crossed, Avx512Pairs, Avx512Quads},
 };

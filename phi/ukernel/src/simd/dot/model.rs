@@ -1,8 +1,9 @@
 //! A model of AVX-512 VNNI in plain Rust, so that tests reach its layouts on any processor.
 //!
-//! Its sums are checked: where the real instructions would wrap around, it panics.
+//! Its sums are checked: where the real instructions would wrap around and spoil a result, it panics.
 
 use super::traits::{Dot, DotRoutine, IntVector, Word};
+use crate::crossing::{self, TRIPLE};
 use crate::simd::bundle::Bundle;
 use crate::simd::portable::Portable;
 use crate::simd::vector::Vector;
@@ -99,6 +100,47 @@ impl Dot for ModelPairs {
 
     fn add_products(sums: Lanes, left: Lanes, weights: Lanes) -> Lanes {
         add_products::<i16, i16>(sums, left, weights)
+    }
+}
+
+/// The model of `vpdpwssd` with `vpaddw`. Its 32-bit sums wrap around, since the excess cancels only in the end.
+pub(crate) struct ModelCrossed;
+
+impl Dot for ModelCrossed {
+    type Int = Lanes;
+    const WORD: Word = Word::CrossedPair;
+    const TILE_ROWS: &[usize] = TILE_ROWS;
+
+    #[inline(never)]
+    unsafe fn enter(routine: &impl DotRoutine) {
+        // SAFETY: the caller upholds the routine's contract.
+        unsafe { routine.run::<Self>() }
+    }
+
+    fn add_products(sums: Lanes, left: Lanes, weights: Lanes) -> Lanes {
+        Self::add_sums(sums, add_products::<i16, i16>([0; LANES], left, weights))
+    }
+
+    #[inline(never)]
+    fn add_words(mut first: Lanes, second: Lanes) -> Lanes {
+        let addends: &[i16] = bytemuck::cast_slice(&second);
+        for (sum, &addend) in bytemuck::cast_slice_mut::<_, i16>(&mut first).iter_mut().zip(addends) {
+            *sum = sum.checked_add(addend).expect("a sum of two operands overflows");
+        }
+        first
+    }
+
+    fn add_sums(first: Lanes, second: Lanes) -> Lanes {
+        std::array::from_fn(|lane| first[lane].wrapping_add(second[lane]))
+    }
+
+    unsafe fn excess(words: *const i32, triples: usize) -> i32 {
+        // SAFETY: the caller vouches for the triples.
+        let words = unsafe { std::slice::from_raw_parts(words, TRIPLE * triples) };
+        words
+            .chunks_exact(TRIPLE)
+            .map(|triple| crossing::dot(triple[0], triple[1]))
+            .fold(0, i32::wrapping_add)
     }
 }
 

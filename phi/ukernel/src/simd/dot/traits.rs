@@ -7,6 +7,8 @@ use crate::simd::vector::Vector;
 pub(crate) enum Word {
     /// Two 16-bit integers.
     Pair,
+    /// Two 15-bit integers, so that two words can be added, as [crossing](crate::crossing) does.
+    CrossedPair,
     /// Four 8-bit integers.
     Quad,
     /// Four 8-bit integers, for an instruction whose left operand is unsigned. That one has 128 added to it.
@@ -17,7 +19,7 @@ impl Word {
     /// The number of integers in the word.
     pub const fn len(self) -> usize {
         match self {
-            Self::Pair => 2,
+            Self::Pair | Self::CrossedPair => 2,
             Self::Quad | Self::OffsetQuad => 4,
         }
     }
@@ -25,9 +27,14 @@ impl Word {
     /// What is added to each integer of the left operand.
     pub const fn offset(self) -> i32 {
         match self {
-            Self::Pair | Self::Quad => 0,
+            Self::Pair | Self::CrossedPair | Self::Quad => 0,
             Self::OffsetQuad => 128,
         }
+    }
+
+    /// Whether products of such words are [crossed](crate::crossing).
+    pub const fn is_crossed(self) -> bool {
+        matches!(self, Self::CrossedPair)
     }
 }
 
@@ -88,6 +95,24 @@ pub(crate) trait Dot {
         _weights: Self::Int,
     ) -> Self::Int {
         unreachable!("these instructions take no single lane")
+    }
+
+    /// Adds the 16-bit integers of two vectors. Like the next two, it exists where words are [crossed](Word::is_crossed).
+    fn add_words(_first: Self::Int, _second: Self::Int) -> Self::Int {
+        unreachable!("these words are not crossed")
+    }
+
+    /// Adds two vectors of sums, which may wrap around.
+    fn add_sums(_first: Self::Int, _second: Self::Int) -> Self::Int {
+        unreachable!("these words are not crossed")
+    }
+
+    /// Computes the [excess](crate::crossing) of a rounded row.
+    ///
+    /// # Safety
+    /// The triples of words, and a spare vector after them, must be readable.
+    unsafe fn excess(_words: *const i32, _triples: usize) -> i32 {
+        unreachable!("these words are not crossed")
     }
 }
 
