@@ -107,8 +107,8 @@ class Lister:
         facts = ["class", *(f"derives from {base.__name__}" for base in cls.__mro__[1:-1])]
         if issubclass(cls, enum.Enum):
             yield path, ["class", "derives from Enum"]
-            for name, member in cls.__members__.items():
-                yield from self.value(f"{path}.{name}", member)
+            for name, variant in cls.__members__.items():
+                yield from self.value(f"{path}.{name}", variant)
             return
         if path not in INTERNAL_CONSTRUCTORS:
             facts += constructor_facts(cls)
