@@ -14,10 +14,10 @@ def held():
 
 
 def smallest_limit(load, inputs):
-    """The least limit, to within a kibibyte, under which a fresh model takes these inputs."""
+    """The least limit under which a fresh model takes these inputs."""
     refused = 0
     accepted = 256 * MIB
-    while accepted - refused > 1024:
+    while accepted - refused > 1:
         limit = (refused + accepted) // 2
         try:
             load(limit).run(inputs)
@@ -95,3 +95,20 @@ def test_a_training_step_that_fits_once_fits_after_other_batches():
     model = load(smallest_limit(load, batch(16)))
     for size in [4, 8, 12, 16, 16]:
         model.run(batch(size))
+
+
+def test_a_later_steps_scratch_makes_way_in_a_call_with_effects():
+    def load(limit):
+        program = Program()
+        wide = program.input("wide", 2)
+        rows = program.input("rows", 2)
+        # The inverse works in buffers that it frees, and the product packs its operand in scratch that is kept.
+        program.fetch(program.op("inverse", wide, rank=2), 2)
+        product = program.op("matmul", rows, rows, rank=2, transpose_x=False, transpose_y=True)
+        program.fetch(program.op("print", product, rank=2, first_n=1, message="", summarize=1), 2)
+        return program.load(threads=1, memory_limit=limit)
+
+    inputs = {"wide": np.eye(128, dtype="float32"), "rows": np.ones((32, 256), "float32")}
+    model = load(smallest_limit(load, inputs))
+    for _ in range(2):
+        assert model.run(inputs)[1][0, 0] == 256

@@ -85,15 +85,18 @@ impl Executor {
     }
 
     /// The idle workspace if its last inputs had the same extents as these, and otherwise a new one.
+    ///
+    /// Its scratch goes either way, since a first call's early steps do not carry the scratch of its later ones.
     fn workspace_without_surplus(
         &self,
         idle: Option<Workspace>,
         inputs: &[DenseTensor],
     ) -> Result<Workspace> {
         let extents: Vec<_> = inputs.iter().map(|input| input.dims().into()).collect();
-        if let Some(workspace) = idle
+        if let Some(mut workspace) = idle
             && workspace.last_extents == extents
         {
+            workspace.release_scratch();
             return Ok(workspace);
         }
         self.release_memory();

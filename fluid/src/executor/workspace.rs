@@ -77,6 +77,11 @@ impl Workspace {
         }
     }
 
+    /// Frees the buffers that the host's kernels have borrowed.
+    pub fn release_scratch(&mut self) {
+        self.contexts[HOST] = DeviceContext::host(self.contexts[HOST].cpu().with_own_scratch());
+    }
+
     pub fn stream(&self, queue: Queue) -> Option<&Stream> {
         self.contexts[queue].stream()
     }

@@ -17,9 +17,11 @@ impl SourceGraph {
     /// Passes never renumber a value, so the ids of this copy stay valid in the graph that they rewrite.
     pub fn new(translated: &Graph) -> Self {
         let mut graph = translated.clone();
-        graph.remove_dead_nodes();
+        let uses = graph.remove_dead_nodes();
         for value in graph.values() {
-            if graph.constant(value).is_some_and(|tensor| tensor.numel() > MAX_FOLLOWED_ELEMENTS) {
+            let Some(tensor) = graph.constant(value) else { continue };
+            // The first value of a parameter that calls update has no use, and must not outlive its replacement.
+            if uses[value] == 0 || tensor.numel() > MAX_FOLLOWED_ELEMENTS {
                 graph[value].fact.value = None;
             }
         }
