@@ -102,7 +102,7 @@ def test_a_later_steps_scratch_makes_way_in_a_call_with_effects():
         program = Program()
         wide = program.input("wide", 2)
         rows = program.input("rows", 2)
-        # The inverse works in buffers that it frees, and the product packs its operand in scratch that is kept.
+        # The inverse frees its buffers, but the product packs its operand in scratch that is kept.
         program.fetch(program.op("inverse", wide, rank=2), 2)
         product = program.op("matmul", rows, rows, rank=2, transpose_x=False, transpose_y=True)
         program.fetch(program.op("print", product, rank=2, first_n=1, message="", summarize=1), 2)
