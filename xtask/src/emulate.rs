@@ -27,11 +27,9 @@ fn find(tool: Tool) -> Result<String> {
 }
 
 /// A short run of the kernels' tests. Emulation is slow, and a wrong instruction shows in the first few cases.
-///
-/// The tests of large tensors are left out, since they check how work is divided and would double the time.
 fn kernel_tests(cargo_flags: &[&str]) -> Command {
     let mut test = cargo();
     test.args(["test", "--package", "oarlock-phi", "--test", "kernels"]).args(cargo_flags);
-    test.args(["--", "--skip", "large"]).env("OARLOCK_TEST_CASES", "8");
+    test.args(["--", "--skip", "larger_than_the_cache"]).env("OARLOCK_TEST_CASES", "8");
     test
 }
